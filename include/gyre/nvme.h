@@ -171,6 +171,20 @@ struct gyre_nvme_rdma_options {
 	uint8_t ack_timeout; /* it waits 4.096 us times 2 to this power, up to 31; the route's */
 };
 
+/* For fabrics. Each key is text in its interchange format, or NULL or empty; attach copies it. */
+struct gyre_nvme_security_options {
+	const char *psk;	      /* "NVMeTLSkey-1:...": TLS 1.3, for TCP only */
+	const char *dhchap_key;	      /* "DHHC-1:...": proves this host to a target that asks */
+	const char *dhchap_ctrlr_key; /* likewise, and the target must prove that it has this one */
+	uint8_t dhchap_digests, dhchap_dhgroups; /* what to offer, from the next two; 0 is all */
+};
+
+/* Turn names, such as "sha384" and "ffdhe2048" or "null", into those sets. Any thread. */
+int gyre_nvme_dhchap_digests_parse(const char *const *names, size_t count, uint8_t *digests,
+				   struct gyre_error *err);
+int gyre_nvme_dhchap_dhgroups_parse(const char *const *names, size_t count, uint8_t *dhgroups,
+				    struct gyre_error *err);
+
 /* 0 chooses each default. */
 struct gyre_nvme_ctrlr_options {
 	size_t size;		  /* sizeof(struct gyre_nvme_ctrlr_options) */
@@ -194,6 +208,7 @@ struct gyre_nvme_ctrlr_options {
 	uint16_t high_weight, medium_weight, low_weight; /* commands a round, up to 256; 16, 4, 1 */
 
 	struct gyre_nvme_rdma_options rdma;
+	struct gyre_nvme_security_options security; /* a failed proof gives -EKEYREJECTED */
 };
 
 struct gyre_nvme_ctrlr_info {
@@ -253,6 +268,14 @@ void gyre_nvme_ctrlr_detach(struct gyre_nvme_ctrlr *ctrlr);
  * Controller call.
  */
 int gyre_nvme_ctrlr_reset(struct gyre_nvme_ctrlr *ctrlr, struct gyre_error *err);
+
+/*
+ * Replaces the DH-HMAC-CHAP keys, for queues that open later, and authenticates the admin queue
+ * again with them, unless the controller is lost. After a failure the old keys stay, but the target
+ * may drop the controller. Controller call.
+ */
+int gyre_nvme_ctrlr_set_keys(struct gyre_nvme_ctrlr *ctrlr, const char *dhchap_key,
+			     const char *dhchap_ctrlr_key, struct gyre_error *err);
 
 /* Controller call. */
 void gyre_nvme_ctrlr_get_info(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_ctrlr_info *info);

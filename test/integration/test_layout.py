@@ -14,6 +14,7 @@ ROWS = [
     {"env"},
     {"reactor"},
     {"rpc"},
+    {"keyring"},
     {"sock", "rdma"},
     {"nvme"},
     {"bdev"},
@@ -67,7 +68,7 @@ def folders_used(path: Path) -> set[str]:
 def test_a_folder_includes_only_from_earlier_rows(folder: str) -> None:
     allowed = {other for other in ROW if ROW[other] <= ROW[folder]}
     if folder in STANDALONE:
-        allowed -= {"reactor", "rpc"}
+        allowed -= {"reactor", "rpc", "keyring"}
     public = [ROOT / "include/gyre" / name for name in HEADERS if folder_of_header(name) == folder]
     for path in sources(ROOT / "lib" / folder) + public:
         assert not folders_used(path) - allowed, f"{path} includes from a folder that it may not"
