@@ -226,13 +226,20 @@ void gyre_args_free(void *args);
 
 /*
  * Writes the struct's fields into an open object. It leaves out NULL strings, zero UUIDs, empty
- * lists, secrets, and an optional integer that is at a default outside its own range. Any thread.
+ * lists, an optional integer that is at a default outside its own range, and, but in the state
+ * file, secrets. Any thread.
  */
 void gyre_args_write(struct gyre_json_writer *writer, const struct gyre_param *params,
 		     const void *args);
 
 /* For an object's save: writes {"method": method, "params": args}. Needs the control lock. */
 void gyre_rpc_save_call(struct gyre_json_writer *writer, const char *method, const void *args);
+
+/*
+ * For an object's save: true if it is writing the state file, which only its owner can read and
+ * only a restart loads. Secrets are then written too. Any thread.
+ */
+bool gyre_rpc_saves_state(const struct gyre_json_writer *writer);
 
 /* The rest are control calls. */
 

@@ -55,6 +55,8 @@ bool bytes_append(struct bytes *bytes, const void *data, size_t size);
 
 /* Writes a value that is already JSON text. */
 void json_write_text(struct gyre_json_writer *writer, const char *key, const char *text);
+/* For the state file: it takes any number of values, and puts each on a line. */
+struct gyre_json_writer *json_writer_create_state(void);
 void json_writer_fail(struct gyre_json_writer *writer);
 bool json_writer_is_empty(const struct gyre_json_writer *writer);
 /* Frees the writer, and parses what it holds. */

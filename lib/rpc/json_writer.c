@@ -2,6 +2,7 @@
 #include "json_internal.h"
 #include "util/utf8.h"
 
+#include <gyre/rpc.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -12,6 +13,7 @@
 struct gyre_json_writer {
 	struct bytes text;
 	bool failed;
+	bool for_state;
 	bool has_value; /* at the current level */
 	unsigned int depth;
 	char closers[GYRE_JSON_MAX_DEPTH];
@@ -48,11 +50,21 @@ static void put(struct gyre_json_writer *writer, const char *data, size_t size)
 		writer->failed = true;
 }
 
+/* How many bytes of ASCII, from the start, need no escape. */
+static size_t plain_length(const char *text)
+{
+	const uint8_t *at = (const uint8_t *)text;
+
+	while (*at >= ' ' && *at < 0x80 && *at != '"' && *at != '\\')
+		at++;
+	return at - (const uint8_t *)text;
+}
+
 static void put_string(struct gyre_json_writer *writer, const char *text)
 {
 	put(writer, "\"", 1);
 	while (*text) {
-		size_t length = utf8_length(text);
+		size_t length = plain_length(text) ?: utf8_length(text);
 		char escape[8];
 
 		if (!length)
@@ -77,10 +89,11 @@ static bool start_value(struct gyre_json_writer *writer, const char *key)
 	if (!writer)
 		return false;
 	in_object = writer->depth && writer->closers[writer->depth - 1] == '}';
-	if (in_object != (key != NULL) || (!writer->depth && writer->has_value))
+	if (in_object != (key != NULL) ||
+	    (!writer->depth && writer->has_value && !writer->for_state))
 		writer->failed = true;
 	if (writer->has_value)
-		put(writer, ",", 1);
+		put(writer, writer->depth ? "," : "\n", 1);
 	if (key) {
 		put_string(writer, key);
 		put(writer, ":", 1);
@@ -220,6 +233,20 @@ void gyre_json_value(struct gyre_json_writer *writer, const char *key,
 struct gyre_json_writer *gyre_json_writer_create(void)
 {
 	return calloc(1, sizeof(struct gyre_json_writer));
+}
+
+struct gyre_json_writer *json_writer_create_state(void)
+{
+	struct gyre_json_writer *writer = gyre_json_writer_create();
+
+	if (writer)
+		writer->for_state = true;
+	return writer;
+}
+
+bool gyre_rpc_saves_state(const struct gyre_json_writer *writer)
+{
+	return writer && writer->for_state;
 }
 
 void json_writer_fail(struct gyre_json_writer *writer)

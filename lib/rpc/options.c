@@ -101,7 +101,8 @@ void options_save(struct gyre_json_writer *writer, const char *section)
 			continue;
 		gyre_json_begin_object(writer, NULL);
 		gyre_json_string(writer, "method", options->method->name);
-		write_sum(writer, "params", options->method->params, NULL, options->params, false);
+		write_sum(writer, "params", options->method->params, NULL, options->params,
+			  gyre_rpc_saves_state(writer));
 		gyre_json_end(writer);
 	}
 }

@@ -175,7 +175,8 @@ void gyre_args_write(struct gyre_json_writer *writer, const struct gyre_param *p
 	param_for_each(walk, params) {
 		const void *field = (const char *)args + walk.offset;
 
-		if (!walk.param->secret && !is_absent(walk.param, field))
+		if ((!walk.param->secret || gyre_rpc_saves_state(writer)) &&
+		    !is_absent(walk.param, field))
 			write_field(writer, walk.param, field);
 	}
 }
