@@ -316,7 +316,9 @@ struct gyre_nvme_ctrlr_data {
 	uint16_t hmmaxd, nsetidmax, endgidmax;
 	uint8_t anatt, anacap;
 	uint32_t anagrpmax, nanagrpid, pels;
-	uint8_t reserved356[156];
+	uint8_t reserved356[30];
+	uint16_t cqt; /* in ms */
+	uint8_t reserved388[124];
 	uint8_t sqes, cqes;
 	uint16_t maxcmd;
 	uint32_t nn;
@@ -504,6 +506,29 @@ struct gyre_nvme_effects_log {
 	uint8_t reserved2048[2048];
 };
 
+enum gyre_nvme_ana_state {
+	GYRE_NVME_ANA_OPTIMIZED = 1,
+	GYRE_NVME_ANA_NON_OPTIMIZED = 2,
+	GYRE_NVME_ANA_INACCESSIBLE = 3,
+	GYRE_NVME_ANA_PERSISTENT_LOSS = 4,
+	GYRE_NVME_ANA_CHANGE = 15,
+};
+
+/* The groups follow it. */
+struct gyre_nvme_ana_header {
+	uint64_t chgcnt;
+	uint16_t ngrps;
+	uint8_t reserved10[6];
+};
+
+/* Its NSIDs follow it, so the next one is aligned to only 4 bytes. */
+struct gyre_nvme_ana_group {
+	uint32_t grpid, nnsids;
+	uint64_t chgcnt;
+	uint8_t state;
+	uint8_t reserved17[15];
+};
+
 enum gyre_nvme_trtype {
 	GYRE_NVME_TRTYPE_RDMA = 1,
 	GYRE_NVME_TRTYPE_FC = 2,
@@ -584,6 +609,8 @@ static_assert(sizeof(struct gyre_nvme_error_entry) == 64, "wire size");
 static_assert(sizeof(struct gyre_nvme_smart_log) == 512, "wire size");
 static_assert(sizeof(struct gyre_nvme_firmware_log) == 512, "wire size");
 static_assert(sizeof(struct gyre_nvme_effects_log) == 4096, "wire size");
+static_assert(sizeof(struct gyre_nvme_ana_header) == 16, "wire size");
+static_assert(sizeof(struct gyre_nvme_ana_group) == 32, "wire size");
 static_assert(sizeof(struct gyre_nvme_discovery_header) == 1024, "wire size");
 static_assert(sizeof(struct gyre_nvme_discovery_entry) == 1024, "wire size");
 

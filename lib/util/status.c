@@ -67,6 +67,9 @@ static const struct {
 	{ GYRE_STATUS_COMPARE_FAILURE, "compare failure" },
 	{ GYRE_STATUS_ACCESS_DENIED, "access denied" },
 	{ GYRE_STATUS_INTERNAL_PATH_ERROR, "internal path error" },
+	{ GYRE_STATUS_ANA_PERSISTENT_LOSS, "the path is lost for good" },
+	{ GYRE_STATUS_ANA_INACCESSIBLE, "the path is inaccessible" },
+	{ GYRE_STATUS_ANA_TRANSITION, "the path is changing its state" },
 	{ GYRE_STATUS_HOST_PATH_ERROR, "host path error" },
 	{ GYRE_STATUS_HOST_ABORTED, "aborted by the host" },
 };
