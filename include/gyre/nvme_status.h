@@ -85,6 +85,9 @@ enum gyre_status {
 /* A short phrase for the status, such as "LBA out of range". Any thread. */
 const char *gyre_status_text(uint16_t status);
 
+/* Whether the command was cut short, as by a reset, and may well succeed next time. Any thread. */
+bool gyre_status_is_abort(uint16_t status);
+
 GYRE_END_DECLS
 
 #endif

@@ -82,3 +82,10 @@ const char *gyre_status_text(uint16_t status)
 	}
 	return "unknown status";
 }
+
+bool gyre_status_is_abort(uint16_t status)
+{
+	status &= GYRE_STATUS_CODE_MASK;
+	return status == GYRE_STATUS_ABORT_REQUESTED || status == GYRE_STATUS_ABORTED_SQ_DELETION ||
+	       status == GYRE_STATUS_COMMAND_INTERRUPTED || status == GYRE_STATUS_HOST_ABORTED;
+}

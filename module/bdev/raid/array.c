@@ -160,7 +160,9 @@ int raid_erase_superblocks(struct raid *raid, struct gyre_error *err)
 	int rc = 0;
 
 	raid_for_each_member(member, raid) {
-		int result = raid->superblock && member->handle ? superblock_erase(member, err) : 0;
+		int result = raid->superblock && member->handle
+				     ? gyre_bdev_erase_head(member->handle, err)
+				     : 0;
 
 		rc = result ? result : rc;
 	}

@@ -1,5 +1,4 @@
 /* Works out how much of each member an array uses. */
-#include "blocks.h"
 #include "superblock.h"
 
 int layout_set_format(struct raid *raid, const struct gyre_bdev_handle *handle,
@@ -19,7 +18,7 @@ int layout_set_format(struct raid *raid, const struct gyre_bdev_handle *handle,
 				 info->name, info->dif.data_size, SUPERBLOCK_AREA / 2);
 	raid->block_size = info->block_size;
 	raid->strip_shift = strip ? __builtin_ctzll(strip / info->dif.data_size) : 0;
-	raid->data_offset = raid->superblock ? blocks_for(info, SUPERBLOCK_AREA) : 0;
+	raid->data_offset = raid->superblock ? gyre_bdev_blocks_for(info, SUPERBLOCK_AREA) : 0;
 	return 0;
 }
 

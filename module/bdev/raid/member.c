@@ -200,7 +200,7 @@ static int seat(struct raid *raid, struct candidate *candidate, struct raid_memb
 		return 0;
 	if (is_new) {
 		member_assign_id(place);
-		rc = raid->superblock ? superblock_erase(place, err) : 0;
+		rc = raid->superblock ? gyre_bdev_erase_head(place->handle, err) : 0;
 	}
 	if (!rc)
 		rc = mirror_join(raid, place, err);
@@ -287,10 +287,9 @@ static int check_unused(const struct raid *raid, const struct candidate *candida
 	const struct superblock *sb = &candidate->sb;
 	struct gyre_error why = candidate->why;
 
-	if (candidate->found == -ENODATA) {
-		if (!raid->superblock || !signature_check(candidate->handle, &why))
-			return 0;
-	} else if (!candidate->found) {
+	if (candidate->found == -ENODATA)
+		return raid->superblock ? gyre_bdev_check_blank(candidate->handle, err) : 0;
+	if (!candidate->found) {
 		if (is_of_array(raid, candidate) ||
 		    (!raid->superblock && memcmp(&sb->members[sb->slot].uuid,
 						 &candidate->info->uuid, sizeof(sb->uuid)) != 0))

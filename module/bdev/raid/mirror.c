@@ -1,8 +1,6 @@
 /* A mirror's life, and the comings and goings of its members. */
 #include "mirror.h"
 
-#include "blocks.h"
-
 #include <stdlib.h>
 
 #define MIN_REGION_SIZE (1u << 20)
@@ -43,8 +41,9 @@ static void choose_regions(struct raid *raid)
 {
 	struct mirror *mirror = raid->mirror;
 	const struct raid_member *member = &raid->members[__builtin_ctz(mirror->recorded)];
-	uint64_t least = GYRE_MAX(blocks_for(handle_info(member->handle), MIN_REGION_SIZE),
-				  (member->blocks - 1) / SUPERBLOCK_REGIONS + 1);
+	uint64_t least =
+		GYRE_MAX(gyre_bdev_blocks_for(handle_info(member->handle), MIN_REGION_SIZE),
+			 (member->blocks - 1) / SUPERBLOCK_REGIONS + 1);
 
 	for (mirror->region_shift = 0; 1ULL << mirror->region_shift < least;)
 		mirror->region_shift++;

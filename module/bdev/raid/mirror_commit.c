@@ -4,7 +4,6 @@
  * A member's superblock always lists every member that could go on without it. So whichever one
  * is found first after a crash leads to the newest.
  */
-#include "blocks.h"
 #include "mirror.h"
 
 void commit_lock(struct mirror *mirror)
@@ -176,7 +175,7 @@ int mirror_flush(struct mirror *mirror, struct gyre_error *err)
 {
 	for_each_slot(slot, mirror_writable(mirror)) {
 		const struct raid_member *member = &mirror->raid->members[slot];
-		uint16_t status = blocks_run(member->handle, GYRE_BDEV_FLUSH, 0, 0, 0, NULL);
+		uint16_t status = gyre_bdev_run(member->handle, GYRE_BDEV_FLUSH, 0, 0, 0, NULL);
 
 		if (status &&
 		    !mirror_drop(mirror, slot_bit(slot), UINT32_MAX, gyre_status_text(status)))

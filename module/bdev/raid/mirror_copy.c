@@ -1,8 +1,9 @@
 /* Copies blocks between a mirror's members, a quiesced window at a time. */
-#include "blocks.h"
 #include "mirror.h"
 
 #include <inttypes.h>
+
+#define PAGE 4096
 
 struct copy {
 	struct mirror *mirror;
@@ -14,21 +15,27 @@ struct copy {
 	uint64_t unreadable;
 };
 
+/* Separate metadata follows the blocks. */
+static size_t buffer_size(const struct gyre_bdev_info *info, uint64_t blocks)
+{
+	return blocks * (info->dif.data_size + info->dif.md_size);
+}
+
 static uint16_t copy_io(const struct copy *copy, unsigned int slot, unsigned int op, uint64_t lba,
 			uint64_t blocks)
 {
 	const struct raid *raid = copy->mirror->raid;
 
-	return blocks_run(raid->members[slot].handle, op,
-			  copy->mirror->force_fua ? GYRE_BDEV_FUA : 0, raid->data_offset + lba,
-			  blocks, op == GYRE_BDEV_WRITE_ZEROES ? NULL : copy->buffer);
+	return gyre_bdev_run(raid->members[slot].handle, op,
+			     copy->mirror->force_fua ? GYRE_BDEV_FUA : 0, raid->data_offset + lba,
+			     blocks, op == GYRE_BDEV_WRITE_ZEROES ? NULL : copy->buffer);
 }
 
 static void write_out(const struct copy *copy, uint32_t targets, uint64_t lba, uint64_t blocks)
 {
 	/* This keeps a thin member thin. */
 	bool zero = !copy->info->dif.md_size &&
-		    gyre_is_zero(copy->buffer, blocks_size(copy->info, blocks));
+		    gyre_is_zero(copy->buffer, buffer_size(copy->info, blocks));
 
 	for_each_slot(slot, targets & mirror_writable(copy->mirror)) {
 		uint16_t status = copy_io(
@@ -93,9 +100,9 @@ static uint64_t copy_window(struct copy *copy, uint64_t lba, uint64_t end)
 	int rc;
 
 	copy->info = gyre_bdev_get_info(raid->bdev);
-	blocks = blocks_for(copy->info, mirror_options.process_window_size_kb * 1024ULL);
+	blocks = gyre_bdev_blocks_for(copy->info, mirror_options.process_window_size_kb * 1024ULL);
 	blocks = GYRE_MIN(blocks, end - lba);
-	copy->buffer = blocks_alloc(copy->info, blocks);
+	copy->buffer = gyre_dma_alloc(buffer_size(copy->info, blocks), PAGE, GYRE_ANY_NODE);
 	rc = copy->buffer ? gyre_bdev_quiesce(raid->bdev, lba, blocks, &pause, &err)
 			  : gyre_fail_nomem(&err);
 	if (rc) {

@@ -1,6 +1,7 @@
 /* The I/O path of RAID 1. */
-#include "blocks.h"
 #include "mirror.h"
+
+#define ABORT_RETRIES 3 /* for each member */
 
 /* One request, and its children. */
 struct operation {
@@ -187,7 +188,8 @@ static void write_done(struct gyre_bdev_request *io)
 
 	if (gyre_likely(!io->status)) {
 		op->succeeded |= slot_bit(leg->slot);
-	} else if (was_aborted(io->status) && mirror_writable(op->mirror) & slot_bit(leg->slot) &&
+	} else if (gyre_status_is_abort(io->status) &&
+		   mirror_writable(op->mirror) & slot_bit(leg->slot) &&
 		   op->retries++ < ABORT_RETRIES * op->mirror->raid->count) {
 		write_leg(op, leg->slot);
 	} else {

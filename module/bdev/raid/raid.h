@@ -3,6 +3,7 @@
 #define RAID_H
 
 #include <gyre/bdev_layer.h>
+#include <gyre/bdev_store.h>
 #include <gyre/log.h>
 
 #define RAID_MAX_MEMBERS 255

@@ -4,14 +4,11 @@
  */
 #include "superblock.h"
 
-#include "blocks.h"
-
 #include <string.h>
 
-#define MAGIC	     "GYRERAID"
-#define VERSION	     1
-#define COPY_SPACING (256u << 10)
-#define MAX_BLOCKS   (1ULL << 55) /* so that no sum of them overflows */
+#define MAGIC	   "GYRERAID"
+#define VERSION	   1
+#define MAX_BLOCKS (1ULL << 55) /* so that no sum of them overflows */
 
 _Static_assert(sizeof(struct superblock) == 4096, "the size is part of the format");
 _Static_assert(offsetof(struct superblock, members) == 512, "so is each offset");
@@ -59,31 +56,21 @@ static bool is_sane(const struct superblock *sb)
 	return true;
 }
 
-/* One wrong byte is damage, not absence. */
-static bool resembles_magic(const struct superblock *sb)
-{
-	unsigned int wrong = 0;
-
-	for (size_t i = 0; i < sizeof(sb->magic); i++)
-		wrong += sb->magic[i] != MAGIC[i];
-	return wrong <= 1;
-}
-
 static uint64_t copy_lba(const struct gyre_bdev_handle *handle, unsigned int copy)
 {
-	return copy * blocks_for(handle_info(handle), COPY_SPACING);
+	return copy * gyre_bdev_blocks_for(handle_info(handle), GYRE_STORE_SECOND_COPY);
 }
 
 static int read_copy(struct gyre_bdev_handle *handle, unsigned int copy, struct superblock *sb,
 		     struct gyre_error *err)
 {
 	const char *name = handle_info(handle)->name;
-	int rc = blocks_read_data(handle, copy_lba(handle, copy), sb, sizeof(*sb), err);
+	int rc = gyre_bdev_read_data(handle, copy_lba(handle, copy), sb, sizeof(*sb), err);
 	bool intact;
 
 	if (rc)
 		return rc;
-	if (!resembles_magic(sb))
+	if (!gyre_store_resembles(sb->magic, MAGIC))
 		return -ENODATA;
 	intact = !memcmp(sb->magic, MAGIC, sizeof(sb->magic)) && sb->crc == checksum(sb);
 	if (intact && sb->version > VERSION)
@@ -103,7 +90,7 @@ int superblock_read(struct gyre_bdev_handle *handle, struct superblock *sb,
 	int first, second;
 
 	if (gyre_bdev_blocks(gyre_bdev_of(handle)) <=
-	    blocks_for(handle_info(handle), SUPERBLOCK_AREA))
+	    gyre_bdev_blocks_for(handle_info(handle), SUPERBLOCK_AREA))
 		return -ENODATA;
 	first = read_copy(handle, 0, sb, err);
 	if (first == -EPROTONOSUPPORT)
@@ -147,9 +134,9 @@ int superblock_write(struct raid *raid, struct raid_member *member, struct super
 	sb->slot = member_slot(raid, member);
 	sb->crc = checksum(sb);
 	for (unsigned int written = 0; written < 2; written++) {
-		int rc = blocks_write_data(member->handle,
-					   copy_lba(member->handle, member->spare_copy), sb,
-					   sizeof(*sb), err);
+		int rc = gyre_bdev_write_data(member->handle,
+					      copy_lba(member->handle, member->spare_copy), sb,
+					      sizeof(*sb), GYRE_BDEV_FUA, err);
 
 		if (rc)
 			return rc;
@@ -157,17 +144,5 @@ int superblock_write(struct raid *raid, struct raid_member *member, struct super
 	}
 	member->sequence = sb->sequence;
 	member->in_sync = sb->in_sync;
-	return 0;
-}
-
-int superblock_erase(struct raid_member *member, struct gyre_error *err)
-{
-	const struct gyre_bdev_info *info = handle_info(member->handle);
-	uint16_t status = blocks_run(member->handle, GYRE_BDEV_WRITE_ZEROES, GYRE_BDEV_FUA, 0,
-				     blocks_for(info, SUPERBLOCK_AREA), NULL);
-
-	if (status)
-		return gyre_fail(err, -EIO, "cannot erase the superblock of bdev \"%s\": %s",
-				 info->name, gyre_status_text(status));
 	return 0;
 }

@@ -6,7 +6,7 @@
 
 #define SUPERBLOCK_MAX_MEMBERS 64
 #define SUPERBLOCK_REGIONS     1024
-#define SUPERBLOCK_AREA	       (1u << 20) /* bytes before a member's data */
+#define SUPERBLOCK_AREA	       GYRE_STORE_HEAD /* bytes before a member's data */
 
 struct superblock {
 	char magic[8];
@@ -41,10 +41,5 @@ void superblock_next(struct raid *raid, struct superblock *sb);
 /* Makes both of a member's copies sb, with its slot. */
 int superblock_write(struct raid *raid, struct raid_member *member, struct superblock *sb,
 		     struct gyre_error *err);
-/* Zeroes all that lies before a member's data. */
-int superblock_erase(struct raid_member *member, struct gyre_error *err);
-
-/* signature.c: -EEXIST if the bdev holds a file system, or another program's volume. */
-int signature_check(struct gyre_bdev_handle *handle, struct gyre_error *err);
 
 #endif

@@ -1,0 +1,53 @@
+/*
+ * For those who keep a format of their own on a bdev: blocking I/O, and the check that keeps one
+ * format from overwriting another. They are control calls, unless stated.
+ *
+ * Gyre's formats begin with eight bytes that name them, and keep a second copy of their superblock
+ * at GYRE_STORE_SECOND_COPY. Offsets count data only, not metadata, and are rounded up to a block.
+ */
+#ifndef GYRE_BDEV_STORE_H
+#define GYRE_BDEV_STORE_H
+
+#include <gyre/bdev.h>
+
+GYRE_BEGIN_DECLS
+
+#define GYRE_STORE_SECOND_COPY (256u << 10)
+#define GYRE_STORE_HEAD	       (1u << 20) /* every mark that the check knows lies before this */
+
+/* How many blocks hold this many bytes of data. Any thread. */
+uint64_t gyre_bdev_blocks_for(const struct gyre_bdev_info *info, uint64_t bytes);
+
+/*
+ * Like gyre_bdev_execute, but it checks no PI, and tries again what a reset aborts. buffer holds
+ * whole blocks and then any separate metadata, or is NULL for an operation without data.
+ */
+uint16_t gyre_bdev_run(struct gyre_bdev_handle *handle, unsigned int op, unsigned int flags,
+		       uint64_t lba, uint64_t blocks, void *buffer);
+
+/*
+ * These move size bytes of data, in any memory, from block lba on. A write pads its last block with
+ * zeroes, and flags is 0 or GYRE_BDEV_FUA. -EIO if the device fails.
+ */
+int gyre_bdev_read_data(struct gyre_bdev_handle *handle, uint64_t lba, void *data, size_t size,
+			struct gyre_error *err);
+int gyre_bdev_write_data(struct gyre_bdev_handle *handle, uint64_t lba, const void *data,
+			 size_t size, unsigned int flags, struct gyre_error *err);
+int gyre_bdev_flush(struct gyre_bdev_handle *handle, struct gyre_error *err);
+
+/* Whether eight bytes are that magic, or differ from it in one byte, which is damage. Any thread.
+ */
+bool gyre_store_resembles(const void *bytes, const char *magic);
+
+/*
+ * -EEXIST if the bdev holds a store, Gyre's or SPDK's, a file system or a partition table. The
+ * message says which, and that force overwrites it. Call it before formatting, unless forced.
+ */
+int gyre_bdev_check_blank(struct gyre_bdev_handle *handle, struct gyre_error *err);
+
+/* Durably zeroes the head, so that examine does not find what was there before a new format. */
+int gyre_bdev_erase_head(struct gyre_bdev_handle *handle, struct gyre_error *err);
+
+GYRE_END_DECLS
+
+#endif
