@@ -170,7 +170,8 @@ enum gyre_nvme_fabrics_type {
 /* The result of a Connect with invalid parameters: the field's offset, and where it lies. */
 #define GYRE_NVME_CONNECT_IN_DATA (1U << 16)
 /* The result of a Connect that succeeded: CNTLID, and above it these. */
-#define GYRE_NVME_CONNECT_AUTH_REQUIRED (3U << 17)
+#define GYRE_NVME_CONNECT_ATR  (1U << 17) /* authenticate */
+#define GYRE_NVME_CONNECT_ASCR (1U << 18) /* and then start a secure channel */
 
 struct gyre_nvme_connect_data {
 	uint8_t hostid[16];

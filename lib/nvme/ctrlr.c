@@ -319,6 +319,7 @@ static void ctrlr_free(struct gyre_nvme_ctrlr *ctrlr)
 {
 	nvme_qpair_free(ctrlr->admin);
 	pthread_mutex_destroy(&ctrlr->lock);
+	explicit_bzero(&ctrlr->keys, sizeof(ctrlr->keys));
 	free(ctrlr->qid_taken);
 	free(ctrlr);
 }
@@ -341,7 +342,9 @@ int gyre_nvme_ctrlr_attach(const struct gyre_nvme_trid *trid,
 	made = ctrlr_alloc(trid, options);
 	if (!made)
 		return gyre_fail_nomem(err);
-	rc = made->transport->attach ? made->transport->attach(made, err) : 0;
+	rc = nvme_keys_import(made, err);
+	if (!rc && made->transport->attach)
+		rc = made->transport->attach(made, err);
 	if (rc) {
 		ctrlr_free(made);
 		return rc;

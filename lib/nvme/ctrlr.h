@@ -2,6 +2,7 @@
 #ifndef NVME_CTRLR_H
 #define NVME_CTRLR_H
 
+#include "nvme/key.h"
 #include "nvme/qpair.h"
 #include "util/sized.h"
 
@@ -35,6 +36,10 @@ struct gyre_nvme_ctrlr {
 
 	struct nvme_chore keep_alive, event, aborts[NVME_ABORTS_MAX];
 	uint64_t keep_alive_due, keep_alive_sent;
+
+	struct {
+		struct nvme_key psk, dhchap[2]; /* the host's, then the controller's */
+	} keys;
 };
 
 static inline void nvme_ctrlr_unlock(struct gyre_nvme_ctrlr *const *ctrlr)
@@ -64,6 +69,12 @@ int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct
 int nvme_qpair_execute(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_command *command,
 		       void *data, uint32_t length, struct gyre_nvme_completion *completion,
 		       struct gyre_error *err);
+
+/* Turns the options' keys, whose text is the caller's, into the controller's own. */
+int nvme_keys_import(struct gyre_nvme_ctrlr *ctrlr, struct gyre_error *err);
+
+/* Follows a Connect that had this result, and does nothing unless either end wants proof. */
+int nvme_authenticate(struct gyre_nvme_qpair *qpair, uint32_t demands, struct gyre_error *err);
 
 /* gyre_nvme_discover, on the PCI bus. */
 int nvme_pcie_discover(const struct gyre_nvme_trid *trid, struct gyre_nvme_trid **found,

@@ -92,12 +92,9 @@ int nvme_fabrics_connect(struct gyre_nvme_qpair *qpair, struct gyre_error *err)
 	rc = nvme_qpair_execute(qpair, &command, &data, sizeof(data), &completion, err);
 	if (rc)
 		return rc == -EREMOTEIO ? explain_refusal(qpair, &completion, err) : rc;
-	if (completion.result & GYRE_NVME_CONNECT_AUTH_REQUIRED)
-		return gyre_fail(err, -ENOTSUP,
-				 "the target demands authentication, which this host lacks");
 	if (!qpair->qid)
 		ctrlr->info.cntlid = completion.result;
-	return 0;
+	return nvme_authenticate(qpair, completion.result, err);
 }
 
 int nvme_fabrics_get_property(struct gyre_nvme_ctrlr *ctrlr, enum gyre_nvme_register reg,

@@ -101,14 +101,23 @@ void nvmf_admin_effects(uint32_t effects[256])
 			effects[opcode] = GYRE_NVME_EFFECT_SUPPORTED;
 }
 
+/* For a queue that is not open to commands yet. */
+static uint16_t too_early(const struct nvmf_qpair *qpair)
+{
+	return qpair->unproven ? GYRE_STATUS_AUTHENTICATION_REQUIRED
+			       : GYRE_STATUS_COMMAND_SEQUENCE_ERROR;
+}
+
 static uint16_t fabrics_execute(struct nvmf_request *request)
 {
 	uint8_t type = request->command.nsid;
 
 	if (type == GYRE_NVME_FABRICS_CONNECT)
 		return nvmf_connect(request);
+	if (type == GYRE_NVME_FABRICS_AUTH_SEND || type == GYRE_NVME_FABRICS_AUTH_RECEIVE)
+		return nvmf_auth_execute(request);
 	if (!request->qpair->ctrlr)
-		return GYRE_STATUS_COMMAND_SEQUENCE_ERROR;
+		return too_early(request->qpair);
 	if (!request->qpair->qid && type == GYRE_NVME_FABRICS_PROPERTY_GET)
 		return nvmf_property_get(request);
 	if (!request->qpair->qid && type == GYRE_NVME_FABRICS_PROPERTY_SET)
@@ -125,7 +134,7 @@ uint16_t nvmf_admin_execute(struct nvmf_request *request)
 	if (opcode == GYRE_NVME_FABRICS)
 		return fabrics_execute(request);
 	if (!ctrlr)
-		return GYRE_STATUS_COMMAND_SEQUENCE_ERROR;
+		return too_early(request->qpair);
 	/* A host's keep-alives go on through a reset. */
 	if (!(ctrlr->csts & GYRE_NVME_CSTS_RDY) && opcode != GYRE_NVME_ADMIN_KEEP_ALIVE)
 		return GYRE_STATUS_COMMAND_SEQUENCE_ERROR;

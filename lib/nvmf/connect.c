@@ -1,11 +1,11 @@
 /*
  * The Connect command. The reactor checks its form, a chore admits the queue to a controller, and
- * the reactor then puts it to use.
+ * the reactor then puts it to use, at once or when it has authenticated.
  *
  * Linux deletes a controller whose Connect fails with Do Not Retry. So only a malformed command
  * gets that bit: a missing subsystem, listener or host may be about to be configured.
  */
-#include "nvmf/nvmf.h"
+#include "nvmf/security.h"
 #include "util/utf8.h"
 
 #include <string.h>
@@ -75,13 +75,21 @@ static uint16_t admit_io_queue(struct nvmf_request *request, const struct nvmf_s
 	return turn_away(request, GYRE_STATUS_COMMAND_SEQUENCE_ERROR, "that queue id is in use");
 }
 
+static bool has_shown_psk(const struct nvmf_qpair *qpair, const struct nvmf_host *host)
+{
+	return host && host->serial == qpair->tls_host;
+}
+
 static uint16_t admit(struct nvmf_request *request)
 {
 	const struct gyre_nvme_connect_data *data = request->data.iov_base;
 	struct gyre_object *object = gyre_object_find(&nvmf_subsystem_class, data->subnqn, NULL);
+	const struct nvmf_qpair *qpair = request->qpair;
 	struct nvmf_subsystem *subsystem;
 	uint16_t status;
 
+	if (!qpair->port->started)
+		return NVMF_PENDING;
 	if (!object || gyre_object_is_dying(object))
 		return turn_away(request, invalid(request, IN_DATA(subnqn)), "no such subsystem");
 	subsystem = gyre_object_owner(object);
@@ -91,6 +99,9 @@ static uint16_t admit(struct nvmf_request *request)
 	if (!nvmf_host_allowed(subsystem, data->hostnqn))
 		return turn_away(request, GYRE_STATUS_CONNECT_INVALID_HOST,
 				 "the host is not allowed; see nvmf_subsystem_add_host");
+	if (qpair->port->tls && !has_shown_psk(qpair, nvmf_host_find(subsystem, data->hostnqn)))
+		return turn_away(request, GYRE_STATUS_CONNECT_INVALID_HOST,
+				 "its TLS key is not that host's for that subsystem");
 	if (connect_qid(request) && subsystem->discovery)
 		return invalid(request, OFFSET_QID) | GYRE_STATUS_DNR;
 	if (connect_qid(request))
@@ -102,17 +113,14 @@ static uint16_t admit(struct nvmf_request *request)
 	return GYRE_STATUS_SUCCESS;
 }
 
-static void put_to_use(struct nvmf_request *request)
+void nvmf_connect_complete(struct nvmf_qpair *qpair)
 {
-	struct nvmf_qpair *qpair = request->qpair;
 	struct nvmf_ctrlr *ctrlr = qpair->member.ctrlr;
 	struct nvmf_core *core = &nvmf_cores[qpair->core];
 
 	qpair->ctrlr = ctrlr;
-	qpair->qid = connect_qid(request);
-	qpair->depth = connect_depth(request);
-	qpair->flow_control = !(request->command.cdw11 >> 16 & GYRE_NVME_CATTR_NO_SQ_FLOW);
-	qpair->sq_head = 1;
+	qpair->qid = qpair->member.qid;
+	nvmf_pending_remove(qpair);
 	if (qpair->qid) {
 		qpair->namespaces = ctrlr->subsystem->namespaces;
 		qpair->nsid_limit = ctrlr->subsystem->options->max_namespaces;
@@ -121,14 +129,27 @@ static void put_to_use(struct nvmf_request *request)
 		core->io_connects++;
 	} else {
 		nvmf_features_reset(ctrlr);
-		nvmf_keep_alive_set(qpair, request->command.cdw12);
+		nvmf_keep_alive_set(qpair, qpair->connect_kato);
 		nvmf_unpick_core(qpair->core);
 		core->admin_connects++;
 	}
-	request->completion.result = ctrlr->cntlid;
 	gyre_debug(nvmf_log, "%s: controller %u of host %s has queue %u on core %u",
 		   ctrlr->subsystem->options->nqn, ctrlr->cntlid, ctrlr->hostnqn, qpair->qid,
 		   qpair->core);
+}
+
+static void put_to_use(struct nvmf_request *request)
+{
+	struct nvmf_qpair *qpair = request->qpair;
+
+	qpair->depth = connect_depth(request);
+	qpair->flow_control = !(request->command.cdw11 >> 16 & GYRE_NVME_CATTR_NO_SQ_FLOW);
+	qpair->sq_head = 1;
+	qpair->connect_kato = request->command.cdw12;
+	if (request->completion.result & GYRE_NVME_CONNECT_ATR)
+		nvmf_auth_demand(qpair);
+	else
+		nvmf_connect_complete(qpair);
 }
 
 static void finish(struct nvmf_request *request)
@@ -149,9 +170,18 @@ static void finish(struct nvmf_request *request)
 	nvmf_request_complete(request, request->status);
 }
 
+static uint32_t welcome(const struct nvmf_ctrlr *ctrlr)
+{
+	const struct nvmf_host *host = nvmf_host_find(ctrlr->subsystem, ctrlr->hostnqn);
+
+	return ctrlr->cntlid | (host && host->keys[NVMF_KEY_HOST] ? GYRE_NVME_CONNECT_ATR : 0);
+}
+
 static void admit_chore(struct nvmf_request *request)
 {
 	request->status = admit(request);
+	if (!request->status)
+		request->completion.result = welcome(request->qpair->member.ctrlr);
 	nvmf_request_to_core(request, request->qpair->core, finish);
 }
 
@@ -202,7 +232,7 @@ uint16_t nvmf_connect(struct nvmf_request *request)
 	struct nvmf_qpair *qpair = request->qpair;
 	uint16_t status;
 
-	if (qpair->ctrlr || qpair->connecting)
+	if (qpair->ctrlr || qpair->connecting || qpair->unproven)
 		return NVMF_REFUSE(COMMAND_SEQUENCE_ERROR);
 	status = check_form(request);
 	if (status)

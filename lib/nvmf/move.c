@@ -57,7 +57,7 @@ static void try_to_leave(void *arg)
 	if (atomic_load(&qpair->closing)) /* which destroys the timer */
 		return;
 	left = qpair->holds == 1 && !qpair->share.held && !qpair->share.waiter.size &&
-	       qpair->ops->leave(qpair);
+	       !qpair->auth && qpair->ops->leave(qpair);
 	if (!left && gyre_now() < qpair->move_deadline) {
 		gyre_timer_set(qpair->timer, gyre_now() + RETRY_NS);
 		return;

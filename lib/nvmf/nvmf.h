@@ -46,6 +46,7 @@ struct nvmf_settings {
 	uint32_t max_subsystems;
 	unsigned int discovery_filter;
 	_Atomic uint16_t crdt[3];
+	uint8_t dhchap_digests, dhchap_dhgroups; /* as in struct dhchap */
 };
 
 extern struct nvmf_settings nvmf_settings;
@@ -56,7 +57,8 @@ struct nvmf_core {
 	atomic_bool excluded; /* by poll_groups_mask */
 
 	/* The reactor's. */
-	struct gyre_list qpairs;
+	struct gyre_list qpairs, pending;
+	unsigned int pending_count;
 	struct gyre_list *free_requests[GYRE_NVME_TRTYPE_TCP + 1]; /* by transport */
 	uint64_t admin_connects, io_connects;
 	uint64_t completed; /* by I/O queues that are gone */
@@ -226,6 +228,12 @@ void nvmf_keep_alive_set(struct nvmf_qpair *admin, uint32_t kato);
 uint16_t nvmf_connect(struct nvmf_request *request);
 void nvmf_connect_resume(struct nvmf_qpair *qpair);
 
+/* auth.c */
+
+uint16_t nvmf_auth_execute(struct nvmf_request *request);
+/* Adds to a connection's entry in a reply. With the control lock. */
+void nvmf_auth_write(const struct nvmf_qpair *qpair, struct gyre_json_writer *writer);
+
 /* property.c, identify.c, feature.c and log_page.c */
 
 uint16_t nvmf_property_get(struct nvmf_request *request);
@@ -305,6 +313,9 @@ int nvmf_subsystem_lock(const char *nqn, struct nvmf_subsystem **subsystem, stru
  */
 
 bool nvmf_host_allowed(const struct nvmf_subsystem *subsystem, const char *hostnqn);
+/* Whether it is allowed, and has the key that this port would ask for. */
+bool nvmf_host_may_reach(const struct nvmf_subsystem *subsystem, const char *hostnqn,
+			 const struct nvmf_port *port);
 void nvmf_hosts_free(struct nvmf_subsystem *subsystem);
 void nvmf_hosts_write(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
 void nvmf_hosts_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);

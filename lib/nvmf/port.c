@@ -74,6 +74,8 @@ static int start(struct nvmf_transport *transport, const union sock_address *add
 		return rc;
 	}
 	gyre_list_append(&ports, &port->link);
+	/* No wait follows until the subsystem has it. A Connect that came sooner is put off. */
+	port->started = true;
 	*started = port;
 	return 0;
 }

@@ -1,8 +1,7 @@
 /* A queue pair's life on its reactor: its signals, its deadlines, and its one way to end. */
-#include "nvmf/nvmf.h"
+#include "nvmf/security.h"
 
-#define UNCONNECTED_DEPTH   4
-#define MIN_CONNECT_TIMEOUT (2 * GYRE_NS_PER_SEC)
+#define UNCONNECTED_DEPTH 4
 
 static atomic_uint qpair_count;
 
@@ -64,6 +63,8 @@ static void close_qpair(struct gyre_work *work)
 	struct nvmf_qpair *qpair = gyre_container_of(work, struct nvmf_qpair, teardown);
 
 	qpair->ops->close(qpair);
+	nvmf_pending_remove(qpair);
+	nvmf_auth_cancel(qpair);
 	if (qpair->parked)
 		nvmf_connect_resume(qpair);
 	if (qpair->ctrlr && !qpair->qid)
@@ -103,9 +104,9 @@ static void time_out(void *arg)
 				 "%s: dropping host %s at %s, which sent no Keep Alive in time",
 				 ctrlr->subsystem->options->nqn, ctrlr->hostnqn, peer.host);
 	else
-		gyre_log_limited(GYRE_LOG_NOTICE,
-				 "dropping %s port %s, which did not complete a Connect in time",
-				 peer.host, peer.port);
+		gyre_log_limited(
+			GYRE_LOG_NOTICE, "dropping %s port %s, which did not complete %s in time",
+			peer.host, peer.port, qpair->unproven ? "authentication" : "a Connect");
 	nvmf_qpair_disconnect(qpair);
 }
 
@@ -119,17 +120,15 @@ void nvmf_qpair_join_core(struct nvmf_qpair *qpair)
 
 void nvmf_qpair_attach(struct nvmf_qpair *qpair)
 {
-	/* A host may open all of its connections before it sends any Connect, so be generous. */
-	uint64_t timeout = 3 * GYRE_NS_PER_MS * qpair->port->transport->options.min_kato;
-
 	qpair->depth = UNCONNECTED_DEPTH;
 	qpair->flow_control = true;
 	qpair->holds = 1;
 	qpair->core = gyre_core_current();
 	qpair->mail.fn = take_signals;
-	qpair->connect_deadline = gyre_now() + GYRE_MAX(timeout, MIN_CONNECT_TIMEOUT);
+	qpair->connect_deadline = gyre_now() + nvmf_pending_timeout(qpair);
 	gyre_list_init(&qpair->share.waiting);
 	nvmf_qpair_join_core(qpair);
+	nvmf_pending_add(qpair);
 	atomic_fetch_add(&qpair->port->references, 1);
 	atomic_fetch_add(&qpair_count, 1);
 

@@ -84,6 +84,7 @@ static void write_qpair(const struct nvmf_qpair *qpair, struct gyre_json_writer 
 	gyre_json_string(writer, "hostnqn", qpair->member.ctrlr->hostnqn);
 	nvmf_address_write(writer, "listen_address", qpair->port, &qpair->port->address);
 	nvmf_address_write(writer, "peer_address", qpair->port, &qpair->peer);
+	nvmf_auth_write(qpair, writer);
 	gyre_json_end(writer);
 }
 

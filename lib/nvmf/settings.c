@@ -1,6 +1,7 @@
 /* The methods that set options of the whole target. They may be called at any time. */
 #include "nvmf/nvmf.h"
 
+#include <gyre/nvme.h>
 #include <string.h>
 
 #define DEFAULT_MAX_SUBSYSTEMS 4096
@@ -9,6 +10,7 @@ struct nvmf_settings nvmf_settings = { .max_subsystems = DEFAULT_MAX_SUBSYSTEMS 
 
 struct config_args {
 	const char *discovery_filter, *poll_groups_mask;
+	struct gyre_strings dhchap_digests, dhchap_dhgroups;
 };
 
 struct max_args {
@@ -77,16 +79,27 @@ static int use_cpus(const char *mask, struct gyre_error *err)
 static int rpc_set_config(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	const struct config_args *args = arg;
+	uint8_t digests, dhgroups;
 	unsigned int filter;
 	int rc = parse_filter(args->discovery_filter, &filter, err);
 
+	if (!rc)
+		rc = gyre_nvme_dhchap_digests_parse(args->dhchap_digests.items,
+						    args->dhchap_digests.count, &digests, err);
+	if (!rc)
+		rc = gyre_nvme_dhchap_dhgroups_parse(args->dhchap_dhgroups.items,
+						     args->dhchap_dhgroups.count, &dhgroups, err);
 	if (!rc && args->poll_groups_mask)
 		rc = use_cpus(args->poll_groups_mask, err);
-	if (!rc && filter != nvmf_settings.discovery_filter) {
+	if (rc)
+		return rc;
+	nvmf_settings.dhchap_digests = digests;
+	nvmf_settings.dhchap_dhgroups = dhgroups;
+	if (filter != nvmf_settings.discovery_filter) {
 		nvmf_settings.discovery_filter = filter;
 		nvmf_discovery_changed();
 	}
-	return rc;
+	return 0;
 }
 
 static int rpc_set_max(struct gyre_call *call, void *args, struct gyre_error *err)
@@ -129,10 +142,12 @@ static const struct gyre_param config_params[] = {
 	  .field = "admin_cmd_passthru",
 	  .cli = "-p --passthru-admin-cmds",
 	  .fields = passthru_params },
-	GYRE_UNSUPPORTED(dhchap_digests, "", [ "sha256", "sha384", "sha512" ]),
-	GYRE_UNSUPPORTED(
-		dhchap_dhgroups, "",
-		[ "null", "ffdhe2048", "ffdhe3072", "ffdhe4096", "ffdhe6144", "ffdhe8192" ]),
+	GYRE_PARAM(struct config_args, dhchap_digests, "",
+		   "The hashes that authentication may use; by default sha256,sha384,sha512",
+		   .min = 1),
+	GYRE_PARAM(struct config_args, dhchap_dhgroups, "",
+		   "Its groups; by default null, and ffdhe2048, 3072, 4096, 6144 and 8192",
+		   .min = 1),
 	GYRE_UNSUPPORTED(dup_host_policy, "", "allow"),
 	{ 0 },
 };
@@ -153,7 +168,8 @@ static const struct gyre_param crdt_params[] = {
 };
 
 GYRE_METHOD(nvmf_set_config, rpc_set_config, config_params,
-	    "Sets what discovery lists, and which cores serve hosts", .options_section = "nvmf");
+	    "Sets what discovery lists, which cores serve hosts, and how hosts authenticate",
+	    .options_section = "nvmf");
 GYRE_METHOD(nvmf_set_max_subsystems, rpc_set_max, max_params,
 	    "Limits how many subsystems can be created", .options_section = "nvmf");
 GYRE_METHOD(nvmf_set_crdt, rpc_set_crdt, crdt_params,

@@ -7,7 +7,9 @@
 
 /* A host that stalls ties up no more than this, or one command's data if that is larger. */
 #define CONNECTION_SHARE ((size_t)8 << 20)
-#define PAGE		 4096
+/* One that anyone could have opened gets enough for Connect and authentication. */
+#define STRANGER_SHARE ((size_t)16 << 10)
+#define PAGE	       4096
 
 static struct nvmf_request *cache_pop(struct gyre_list **cache)
 {
@@ -59,9 +61,9 @@ void nvmf_cache_empty(struct nvmf_qpair *qpair)
 bool nvmf_share_allows(const struct nvmf_request *request)
 {
 	const struct nvmf_share *share = &request->qpair->share;
+	size_t limit = gyre_likely(request->qpair->ctrlr) ? CONNECTION_SHARE : STRANGER_SHARE;
 
-	return !share->paused &&
-	       (!share->held || share->held + request->data.iov_len <= CONNECTION_SHARE);
+	return !share->paused && (!share->held || share->held + request->data.iov_len <= limit);
 }
 
 void nvmf_memory_adopt(struct nvmf_request *request, enum nvmf_memory kind, void *memory)

@@ -16,6 +16,7 @@
 #include <stdatomic.h>
 
 struct gyre_json_writer;
+struct nvmf_auth;
 struct nvmf_ctrlr;
 struct nvmf_ns;
 struct nvmf_qpair;
@@ -59,6 +60,7 @@ struct nvmf_port {
 	struct nvmf_transport *transport;
 	union sock_address address;
 	struct sock_nics nics;
+	bool tls;	/* every connection starts with a TLS handshake */
 	void *listener; /* the transport's */
 
 	/* The core's own. */
@@ -66,6 +68,7 @@ struct nvmf_port {
 	unsigned int users;	/* subsystems that listen here */
 	atomic_uint references; /* one for all of those, and one for each queue pair */
 	uint16_t id;
+	bool started; /* until then its first subsystem may not have it yet */
 	atomic_bool stopped;
 };
 
@@ -138,7 +141,7 @@ struct nvmf_qpair {
 	struct nvmf_port *port;
 	union sock_address local, peer;
 
-	/* The core sets these, on the reactor, before it completes Connect. */
+	/* The core sets these, on the reactor, as Connect or authentication completes. */
 	struct nvmf_ctrlr *ctrlr;
 	uint16_t qid;
 	uint32_t depth; /* SQSIZE + 1; until Connect, a small allowance */
@@ -163,6 +166,17 @@ struct nvmf_qpair {
 	struct gyre_work teardown;
 	atomic_uint signals;
 	struct gyre_work mail; /* queued while there are signals */
+
+	/* See security.h. */
+	struct gyre_list pending_link;
+	uint64_t tls_host;     /* the serial of the host entry whose key it has shown, or 0 */
+	uint32_t connect_kato; /* as Connect asked */
+	bool unproven;	       /* it has connected, and has yet to authenticate */
+	struct nvmf_auth *auth;
+	struct {
+		const char *_Atomic state; /* NULL if it never authenticates */
+		_Atomic uint8_t hash, group;
+	} proof;
 
 	/* For the scheduler. */
 	uint64_t work_seen, work_lately;

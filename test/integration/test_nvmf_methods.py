@@ -139,7 +139,7 @@ REFUSALS = [
     (("nvmf_subsystem_remove_listener", new_listener()[1]), INVALID, "has no listener"),
     (("nvmf_subsystem_add_host", {"nqn": NQN, "host": HOST}), INTERNAL, "already exists"),
     (("nvmf_subsystem_add_host", {"nqn": NQN, "host": "host2"}), INTERNAL, 'host "host2"'),
-    (("nvmf_subsystem_add_host", {"nqn": NQN, "host": "nqn.h", "psk": "key"}), INVALID, "psk"),
+    (("nvmf_subsystem_add_host", {"nqn": NQN, "host": "nqn.h", "psk": "key"}), INTERNAL, "psk"),
     (("nvmf_subsystem_remove_host", {"nqn": NQN, "host": HOST + "x"}), INTERNAL, "did you mean"),
     (("nvmf_subsystem_get_qpairs", {"nqn": "nqn.absent"}), INVALID, "no subsystem named"),
     (("nvmf_set_config", {"discovery_filter": "address,"}), INVALID, "discovery_filter"),
