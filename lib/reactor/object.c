@@ -7,6 +7,8 @@
 #include <string.h>
 
 #define BUCKETS 4096
+/* A hint is worth only so much time, when thousands of look-ups fail together. */
+#define MAX_HINTS 512
 
 enum object_state {
 	OBJECT_NEW,
@@ -15,8 +17,15 @@ enum object_state {
 	OBJECT_GONE,
 };
 
+/* The objects of one class. It lasts for good, like the class. */
+struct kind {
+	const struct gyre_object_class *cls;
+	struct gyre_list objects;
+	struct kind *next;
+};
+
 struct gyre_object {
-	struct gyre_list link; /* in creation order */
+	struct gyre_list link, kind_link; /* in creation order */
 	struct gyre_object *bucket_next;
 	const struct gyre_object_class *cls;
 	void *owner;
@@ -29,23 +38,50 @@ struct gyre_object {
 
 static struct gyre_list objects = GYRE_LIST_INIT(objects);
 static struct gyre_object *buckets[BUCKETS];
+static struct kind *kinds;
 static uint64_t last_serial;
 static bool shutting_down;
+
+static struct gyre_object **bucket_of(const char *name)
+{
+	return &buckets[gyre_crc32c(0, name, strlen(name)) % BUCKETS];
+}
 
 /* Where the object of that name is linked, or would be. */
 static struct gyre_object **slot_of(const struct gyre_object_class *cls, const char *name)
 {
-	struct gyre_object **slot = &buckets[gyre_crc32c(0, name, strlen(name)) % BUCKETS];
+	struct gyre_object **slot = bucket_of(name);
 
 	while (*slot && ((*slot)->cls != cls || strcmp((*slot)->name, name) != 0))
 		slot = &(*slot)->bucket_next;
 	return slot;
 }
 
+static struct kind *kind_find(const struct gyre_object_class *cls)
+{
+	struct kind *kind = kinds;
+
+	while (kind && kind->cls != cls)
+		kind = kind->next;
+	return kind;
+}
+
+static struct kind *kind_add(const struct gyre_object_class *cls)
+{
+	struct kind *kind = malloc(sizeof(*kind));
+
+	if (kind) {
+		*kind = (struct kind){ cls, GYRE_LIST_INIT(kind->objects), kinds };
+		kinds = kind;
+	}
+	return kind;
+}
+
 int gyre_object_create(const struct gyre_object_class *cls, const char *name, void *owner,
 		       struct gyre_object **object, struct gyre_error *err)
 {
 	struct gyre_object **slot = slot_of(cls, name), *made;
+	struct kind *kind = kind_find(cls) ?: kind_add(cls);
 	size_t size = strlen(name) + 1;
 
 	if (shutting_down)
@@ -54,7 +90,7 @@ int gyre_object_create(const struct gyre_object_class *cls, const char *name, vo
 	if (*slot)
 		return gyre_fail(err, -EEXIST, "%s \"%s\" already exists%s", cls->noun, name,
 				 gyre_object_is_dying(*slot) ? ", and is still being deleted" : "");
-	made = calloc(1, sizeof(*made) + size);
+	made = kind ? calloc(1, sizeof(*made) + size) : NULL;
 	if (!made)
 		return gyre_fail_nomem(err);
 	made->cls = cls;
@@ -64,6 +100,7 @@ int gyre_object_create(const struct gyre_object_class *cls, const char *name, vo
 	made->next_ticket = 1;
 	memcpy(made->name, name, size);
 	gyre_list_append(&objects, &made->link);
+	gyre_list_append(&kind->objects, &made->kind_link);
 	*slot = *object = made;
 	return 0;
 }
@@ -109,6 +146,7 @@ void gyre_object_discard(struct gyre_object *object)
 {
 	*slot_of(object->cls, object->name) = object->bucket_next;
 	gyre_list_remove(&object->link);
+	gyre_list_remove(&object->kind_link);
 	object->state = OBJECT_GONE;
 	object->references--;
 	gyre_object_unlock(object);
@@ -130,14 +168,31 @@ int gyre_object_destroy(struct gyre_object *object, struct gyre_error *err)
 struct gyre_object *gyre_object_next(const struct gyre_object_class *cls,
 				     const struct gyre_object *previous)
 {
-	for (struct gyre_list *at = previous ? previous->link.next : objects.next; at != &objects;
-	     at = at->next) {
-		struct gyre_object *object = gyre_container_of(at, struct gyre_object, link);
+	const struct kind *kind = cls ? kind_find(cls) : NULL;
+	const struct gyre_list *head = kind ? &kind->objects : &objects, *at = head;
 
-		if (object->state != OBJECT_NEW && (!cls || object->cls == cls))
+	if (cls && !kind)
+		return NULL;
+	if (previous)
+		at = kind ? &previous->kind_link : &previous->link;
+	while ((at = at->next) != head) {
+		struct gyre_object *object =
+			kind ? gyre_container_of(at, struct gyre_object, kind_link)
+			     : gyre_container_of(at, struct gyre_object, link);
+
+		if (object->state != OBJECT_NEW)
 			return object;
 	}
 	return NULL;
+}
+
+struct gyre_object *object_find_any(const char *name)
+{
+	struct gyre_object *object = *bucket_of(name);
+
+	while (object && (object->state != OBJECT_LIVE || strcmp(object->name, name) != 0))
+		object = object->bucket_next;
+	return object;
 }
 
 struct gyre_object *gyre_object_find(const struct gyre_object_class *cls, const char *name,
@@ -150,8 +205,8 @@ struct gyre_object *gyre_object_find(const struct gyre_object_class *cls, const 
 	if (err) {
 		struct gyre_suggestion hint = { .wrong = name };
 
-		for (object = gyre_object_next(cls, NULL); object;
-		     object = gyre_object_next(cls, object))
+		object = NULL;
+		for (int n = 0; n < MAX_HINTS && (object = gyre_object_next(cls, object)); n++)
 			gyre_suggest(&hint, object->name);
 		gyre_error_set(err, -ENODEV, "no %s named \"%s\"%s", cls->noun, name, hint.text);
 	}
@@ -178,11 +233,9 @@ const struct gyre_object_class *gyre_object_get_class(const struct gyre_object *
 	return object->cls;
 }
 
-/* Locks the next older or newer object. A serial survives waits, as a pointer would not. */
-static struct gyre_object *lock_next(uint64_t *serial, bool older)
+/* Locks the next older or newer object past at. A serial survives waits, as a pointer would not. */
+static struct gyre_object *lock_next(struct gyre_list *at, uint64_t *serial, bool older)
 {
-	struct gyre_list *at = &objects;
-
 	while ((at = older ? at->prev : at->next) != &objects) {
 		struct gyre_object *object = gyre_container_of(at, struct gyre_object, link);
 
@@ -198,19 +251,21 @@ static struct gyre_object *lock_next(uint64_t *serial, bool older)
 
 int objects_destroy_all(struct gyre_error *err)
 {
+	struct gyre_list *at = &objects;
 	struct gyre_object *object;
 	struct gyre_error failure;
 	int rc = 0;
 
 	shutting_down = true;
 	/* Every bdev lets go of its requests before any target waits for them. */
-	for (uint64_t serial = 0; (object = lock_next(&serial, false));) {
+	for (uint64_t serial = 0; (object = lock_next(at, &serial, false));) {
 		if (object->cls->quiesce)
 			object->cls->quiesce(object->owner);
+		at = &object->link;
 		gyre_object_unlock(object);
 	}
 	/* One that is stuck must not keep the others from flushing. */
-	for (uint64_t serial = UINT64_MAX; (object = lock_next(&serial, true));) {
+	for (uint64_t serial = UINT64_MAX; (object = lock_next(&objects, &serial, true));) {
 		if (!gyre_object_destroy(object, &failure))
 			continue;
 		if (rc)

@@ -85,8 +85,10 @@ void buffer_pool_free(struct pool *pool);
 
 /* Makes sure of a thread that takes tasks, so that no reactor has to start one. */
 int tasks_prepare(struct gyre_error *err);
-/* These two need the control lock. */
+/* These need the control lock. */
 int tasks_drain(struct gyre_error *err);
 int objects_destroy_all(struct gyre_error *err);
+/* A live object of that name, in whatever class; or NULL. */
+struct gyre_object *object_find_any(const char *name);
 
 #endif
