@@ -1,5 +1,6 @@
 /* The flags, the start and the end of a program that has reactors and an RPC server. */
 #include "app.h"
+#include "service.h"
 
 #include <dlfcn.h>
 #include <gyre/control.h>
@@ -11,7 +12,8 @@
 struct app_settings app_settings;
 
 static struct gyre_rpc_server *server;
-static bool no_server, serving;
+static bool no_server;
+static _Atomic bool serving;
 static bool initialized; /* under the control lock */
 
 static int set_log_flags(const char *text, void *variable, struct gyre_error *err)
@@ -200,21 +202,29 @@ int app_start(struct gyre_error *err)
 	struct gyre_env_options env = { sizeof(env), app_settings.no_hugepages };
 	struct gyre_config_options config = { sizeof(config), app_settings.skip_sections };
 	int rc = app_process_init(err);
+	bool has_state = false;
 
 	initialized = !app_settings.wait_for_rpc;
+	if (!rc)
+		rc = service_prepare(&has_state, err);
 	if (!rc)
 		rc = take_rpc_socket(err);
 	if (!rc)
 		rc = gyre_env_init(&env, err);
 	if (!rc)
 		rc = start_reactors(err);
-	if (!rc && app_settings.config)
+	if (!rc && !has_state && app_settings.config)
 		rc = gyre_config_load(app_settings.config, &config, err);
-	if (!rc && app_settings.configure)
+	if (!rc && !has_state && app_settings.configure)
 		rc = app_settings.configure(err);
+	if (!rc)
+		rc = service_start(err);
 	serving = true;
 	if (!rc && server)
 		rc = gyre_rpc_server_start(server, err);
+	/* Before --wait-for-rpc's wait, since the unit's next command may be what ends that. */
+	if (!rc)
+		service_notify("READY=1");
 	return rc ? rc : wait_for_init(err);
 }
 
@@ -226,8 +236,10 @@ int app_finish(int rc, const struct gyre_error *err)
 	if (failed)
 		fprintf(stderr, "%s: %s\n", app_name(), err->message);
 	app_request_stop();
+	service_notify("STOPPING=1");
 	gyre_rpc_server_destroy(server);
 	server = NULL;
+	service_stop();
 	if (gyre_core_count() && gyre_reactors_stop(&stop_err)) {
 		fprintf(stderr, "%s: %s\n", app_name(), stop_err.message);
 		failed = true;

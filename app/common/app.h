@@ -27,7 +27,8 @@ struct app_settings {
 	/* No flag sets these. */
 	bool rpc_optional;	   /* a default socket that is in use is only a notice */
 	const char *skip_sections; /* of the config file, with commas: "nvmf" */
-	/* Optional: more set-up, after the config file and before any RPC client is served. */
+	/* Optional: more set-up, after the config file and before RPC. A saved state replaces both.
+	 */
 	int (*configure)(struct gyre_error *err);
 };
 
@@ -37,9 +38,9 @@ extern struct app_settings app_settings;
 extern const struct app_option app_options[];
 
 /*
- * Ignores SIGPIPE, raises the limit on open files, and makes SIGINT and SIGTERM request a stop.
- * Another signal, 2 seconds or more later, ends the process at once. Call it before any thread
- * starts; app_start does so itself.
+ * Ignores SIGPIPE and SIGXFSZ, raises the limit on open files, and makes SIGINT and SIGTERM request
+ * a stop. Another signal, 2 seconds or more later, ends the process at once. Call it before any
+ * thread starts; app_start does so itself.
  */
 int app_process_init(struct gyre_error *err);
 

@@ -1,5 +1,6 @@
 /* The NVMe over Fabrics target. */
 #include "common/app.h"
+#include "common/service.h"
 #include "export.h"
 
 static struct gyre_strings exports;
@@ -27,8 +28,9 @@ static const struct app_command command = {
 	.epilog = "Examples:\n"
 		  "  nvmf_tgt --export ram:1G\n"
 		  "  nvmf_tgt --export disk.img --listen 0.0.0.0:4420\n"
-		  "  nvmf_tgt -m 0x3 -c target.json",
-	.tables = { options, app_options },
+		  "  nvmf_tgt -m 0x3 -c target.json\n"
+		  "  nvmf_tgt --state target.state --http 127.0.0.1:9420",
+	.tables = { options, app_options, app_service_options },
 };
 
 static int configure(struct gyre_error *err)

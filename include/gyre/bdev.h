@@ -96,6 +96,9 @@ struct gyre_bdev_info {
 
 	struct gyre_dif_format dif; /* its metadata, if any; registration fills in data_size */
 	uint8_t dif_checks;	    /* enum gyre_dif_check: what it checks on reads and writes */
+
+	/* Its data, or a base's, ends with the process. So a restart gives it a new identity. */
+	bool fleeting;
 };
 
 /*

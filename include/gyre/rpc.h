@@ -187,6 +187,8 @@ struct gyre_method {
 	const char *options_section, *options_key;
 	/* In a build that left the method's part out: the package that it needs. */
 	const char *missing_package;
+	/* It changes nothing that is saved, so no save follows it. Implied by "_get_" in name. */
+	bool read_only;
 };
 
 /* Defines and registers a method. Any of struct gyre_method's later members may follow. */
@@ -237,7 +239,8 @@ void gyre_rpc_save_call(struct gyre_json_writer *writer, const char *method, con
 
 /*
  * For an object's save: true if it is writing the state file, which only its owner can read and
- * only a restart loads. Secrets are then written too. Any thread.
+ * only a restart loads. Secrets are then written too, and the UUID of a fleeting bdev is not. Any
+ * thread.
  */
 bool gyre_rpc_saves_state(const struct gyre_json_writer *writer);
 
@@ -279,6 +282,13 @@ int gyre_config_load(const char *path, const struct gyre_config_options *options
 
 /* Writes the config file that recreates what exists now. */
 void gyre_config_save(struct gyre_json_writer *writer);
+
+/* Takes the process's one state file, and checks it. -EBUSY if another process has it. */
+int gyre_state_open(const char *path, bool *exists, struct gyre_error *err);
+/* Restores what the file holds, or creates it. From then on a call returns once it is saved. */
+int gyre_state_start(struct gyre_error *err);
+/* Saves, and lets the file go. Call it when no more calls can come, before the reactors stop. */
+void gyre_state_close(void);
 
 GYRE_END_DECLS
 

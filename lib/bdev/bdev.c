@@ -1,5 +1,6 @@
 /* A bdev's life: registration, look-up, resizing and deletion. */
 #include "bdev/core.h"
+#include "rpc/metrics.h"
 
 #include <gyre/bdev_layer.h>
 #include <inttypes.h>
@@ -268,6 +269,7 @@ int gyre_bdev_register_layer(const struct gyre_bdev_driver *driver, void *device
 		return rc;
 	}
 	timing_set(bdev, TIMING_FOR_IOSTAT, track_latency);
+	timing_set(bdev, TIMING_FOR_METRICS, metrics_want_latency);
 	shortcuts_update(bdev);
 	if (result)
 		*result = bdev;

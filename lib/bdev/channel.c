@@ -90,6 +90,7 @@ void channels_free(struct gyre_bdev *bdev)
 	for (unsigned int core = 0; core < bdev->cores; core++) {
 		pieces_free(&bdev->channels[core]);
 		children_free(&bdev->channels[core]);
+		free(bdev->channels[core].spread);
 		free(bdev->channels[core].state);
 	}
 	free(bdev->channels);

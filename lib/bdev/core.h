@@ -54,6 +54,7 @@ struct channel {
 	const struct gyre_bdev *bdev;
 	uint64_t errors;
 	struct op_latency latency[BDEV_OP_COUNT];
+	struct spread *spread; /* made when a request is first timed */
 	struct latencies *latencies;
 	struct qos_core *qos;
 
@@ -232,6 +233,9 @@ void latencies_tally(struct latencies *latencies, unsigned int op, uint64_t ns);
 void latencies_save(const struct latencies *latencies, struct gyre_json_writer *writer);
 void latencies_free(struct latencies *latencies);
 
+/* metrics.c */
+void spread_tally(struct channel *channel, unsigned int op, uint64_t ns);
+
 /* stack.c */
 bool has_transfer_limits(const struct gyre_bdev *bdev);
 int stack_init(struct gyre_bdev *bdev, struct gyre_bdev_handle *const *bases, size_t count,
@@ -266,6 +270,7 @@ enum timing_reason {
 	TIMING_FOR_PROGRAM = 1 << 0,
 	TIMING_FOR_HISTOGRAM = 1 << 1,
 	TIMING_FOR_IOSTAT = 1 << 2,
+	TIMING_FOR_METRICS = 1 << 3,
 };
 /* These need the control lock. */
 extern bool track_latency;

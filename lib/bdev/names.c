@@ -1,5 +1,6 @@
 /* The one hash table in which bdevs' names, aliases and UUIDs are looked up, and kept apart. */
 #include "bdev/core.h"
+#include "rpc/params.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -69,4 +70,16 @@ void bdev_name_remove(struct bdev_name *name)
 	*link = name->next;
 	name->text = NULL;
 	name_count--;
+}
+
+static const char *fleeting_name(const char *uuid)
+{
+	const struct gyre_bdev *bdev = gyre_bdev_find(uuid, NULL);
+
+	return bdev && bdev->info.fleeting ? bdev->info.name : NULL;
+}
+
+__attribute__((constructor)) static void tell_of_fleeting_bdevs(void)
+{
+	param_fleeting_bdev = fleeting_name;
 }

@@ -39,6 +39,7 @@ int gyre_bdev_inherit(struct gyre_bdev_info *info, struct gyre_bdev_handle *cons
 			GYRE_MAX(sum.physical_block_size, base->physical_block_size);
 		sum.read_only |= !bases[i]->options.write;
 		sum.volatile_cache |= base->volatile_cache;
+		sum.fleeting |= base->fleeting;
 		sum.unmap_zeroes &= base->unmap_zeroes;
 		sum.ops |= base->ops & GYRE_BDEV_OP_BIT(GYRE_BDEV_UNMAP);
 		sum.dif_checks &= base->dif_checks;
@@ -71,6 +72,7 @@ int stack_init(struct gyre_bdev *bdev, struct gyre_bdev_handle *const *bases, si
 		gyre_object_get(base->object);
 		bdev->bases[i] = base;
 		bdev->height = GYRE_MAX(bdev->height, base->height + 1);
+		bdev->info.fleeting |= base->info.fleeting;
 		possible &= base->possible_shortcuts;
 	}
 
@@ -103,7 +105,7 @@ void shortcuts_update(struct gyre_bdev *bdev)
 void shortcuts_suspend(struct gyre_bdev *bdev, int change)
 {
 	bdev->suspensions += change;
-	if (!bdev->possible_shortcuts)
+	if (!bdev->possible_shortcuts || !bdev->listed)
 		return;
 	/* A layer is younger than its bases, so one pass in order of age reaches every height. */
 	for (struct gyre_bdev *at = gyre_bdev_next(NULL); at; at = gyre_bdev_next(at))

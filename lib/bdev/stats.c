@@ -23,6 +23,7 @@ void stats_add_latency(struct channel *channel, unsigned int op, uint64_t ns)
 
 	if (channel->latencies)
 		latencies_tally(channel->latencies, op, ns);
+	spread_tally(channel, op, ns);
 	latency->ops++;
 	latency->total += ns;
 	latency->min = least(latency->min, ns);

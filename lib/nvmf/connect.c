@@ -5,7 +5,9 @@
  * Linux deletes a controller whose Connect fails with Do Not Retry. So only a malformed command
  * gets that bit: a missing subsystem, listener or host may be about to be configured.
  */
+#include "nvmf/nvmf.h"
 #include "nvmf/security.h"
+#include "rpc/state.h"
 #include "util/utf8.h"
 
 #include <string.h>
@@ -90,6 +92,9 @@ static uint16_t admit(struct nvmf_request *request)
 
 	if (!qpair->port->started)
 		return NVMF_PENDING;
+	/* A port opens with its first listener, when other subsystems have yet to get theirs. */
+	if (state_is_restoring())
+		return turn_away(request, GYRE_STATUS_CONNECT_CONTROLLER_BUSY, "still starting");
 	if (!object || gyre_object_is_dying(object))
 		return turn_away(request, invalid(request, IN_DATA(subnqn)), "no such subsystem");
 	subsystem = gyre_object_owner(object);

@@ -78,6 +78,13 @@ static void add_counts(struct nvmf_io_counts *sum, const struct nvmf_io_counts *
 	nvmf_count(&sum->media_errors, counts->media_errors);
 }
 
+void nvmf_ctrlr_counts_sum(const struct nvmf_ctrlr *ctrlr, struct nvmf_io_counts *sum)
+{
+	add_counts(sum, &ctrlr->counts);
+	gyre_list_for_each(struct nvmf_qpair, qpair, &ctrlr->qpairs, member.link)
+		add_counts(sum, &qpair->counts);
+}
+
 void nvmf_counts_sum(const struct nvmf_subsystem *subsystem, struct nvmf_io_counts *sum)
 {
 	add_counts(sum, &subsystem->counts);
@@ -119,6 +126,7 @@ void nvmf_ctrlr_leave(struct nvmf_qpair *qpair)
 
 	gyre_list_remove(&qpair->member.link);
 	add_counts(&ctrlr->subsystem->counts, &qpair->counts);
+	add_counts(&ctrlr->counts, &qpair->counts);
 	if (qpair->member.qid) {
 		atomic_fetch_sub(&ctrlr->io_qpairs, 1);
 		resume_if_stopped(ctrlr);

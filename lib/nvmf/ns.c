@@ -231,12 +231,18 @@ void nvmf_namespaces_save(const struct nvmf_subsystem *subsystem, struct gyre_js
 {
 	for (uint32_t nsid = 1; nsid <= subsystem->options->max_namespaces; nsid++) {
 		const struct nvmf_ns *ns = nvmf_ns_find(subsystem, nsid);
+		struct add_args args;
 		struct ns_text text;
 
-		if (ns)
-			gyre_rpc_save_call(
-				writer, "nvmf_subsystem_add_ns",
-				&(struct add_args){ subsystem->options->nqn, ns_args(ns, &text) });
+		if (!ns)
+			continue;
+		args = (struct add_args){ subsystem->options->nqn, ns_args(ns, &text) };
+		/* A host must not take the empty disk that a restart brings for the one it knew. */
+		if (ns->info->fleeting && gyre_rpc_saves_state(writer)) {
+			args.namespace.uuid = (struct gyre_uuid){ 0 };
+			args.namespace.nguid = args.namespace.eui64 = NULL;
+		}
+		gyre_rpc_save_call(writer, "nvmf_subsystem_add_ns", &args);
 	}
 }
 

@@ -129,6 +129,7 @@ struct nvmf_ctrlr {
 	struct gyre_list link, qpairs;
 	struct nvmf_qpair *admin;      /* NULL once it has left, and the rest are on their way */
 	struct nvmf_request *stopping; /* a write of CC that waits for the I/O queues to go */
+	struct nvmf_io_counts counts;  /* of queue pairs that are gone */
 
 	/* The admin queue's. */
 	uint32_t cc, csts;
@@ -286,6 +287,7 @@ void nvmf_ctrlr_stop_io(struct nvmf_request *request, void (*then)(struct nvmf_r
 /* Drops the connections of that host through that port (NULL: any), and waits. */
 int nvmf_ctrlrs_drop(struct nvmf_subsystem *subsystem, const char *hostnqn,
 		     const struct nvmf_port *port, uint64_t timeout, struct gyre_error *err);
+void nvmf_ctrlr_counts_sum(const struct nvmf_ctrlr *ctrlr, struct nvmf_io_counts *sum);
 void nvmf_counts_sum(const struct nvmf_subsystem *subsystem, struct nvmf_io_counts *sum);
 
 /* target.c */

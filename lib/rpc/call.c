@@ -1,5 +1,5 @@
 /* One call to a method: decode, run the handler, and turn its outcome into a result or an error. */
-#include "method.h"
+#include "state.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -107,6 +107,8 @@ int method_call(const struct gyre_method *method, const struct gyre_json *params
 	uint64_t began = gyre_clock();
 	int rc;
 
+	if (!method->read_only)
+		state_change_begin();
 	call->writer = gyre_json_writer_create();
 	rc = call->writer ? decode(method, params, true, &call->decoded, err)
 			  : gyre_fail_nomem(err);
@@ -116,6 +118,12 @@ int method_call(const struct gyre_method *method, const struct gyre_json *params
 	decoded_free(&call->decoded);
 	if (method_settle)
 		method_settle(began);
+	/* After a failure too: part of a config may have loaded, or an object begun to die. */
+	if (!method->read_only && state_change_end(rc ? NULL : err) && !rc) {
+		call->code = GYRE_RPC_INTERNAL_ERROR;
+		call->message[0] = '\0';
+		rc = gyre_fail(err, -EIO, "%s: %s", method->name, err->message);
+	}
 
 	if (json_writer_is_empty(call->writer))
 		gyre_json_bool(call->writer, NULL, true);

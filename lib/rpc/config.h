@@ -7,6 +7,9 @@
 /* A section's place in dependency order. Those that Gyre does not know share the last. */
 unsigned int section_rank(const char *name);
 
+/* Writes every section's calls, one after another. */
+void config_save_calls(struct gyre_json_writer *writer);
+
 struct step {
 	const struct gyre_method *method;
 	const struct gyre_json *params;

@@ -8,23 +8,25 @@
 
 #define READ_SIZE 65536
 
-static int read_all(const char *path, struct bytes *text, struct gyre_error *err)
+int bytes_read_file(struct bytes *text, const char *what, const char *path, size_t limit,
+		    struct gyre_error *err)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC), rc = 0;
 	ssize_t size = 1;
 
 	if (fd < 0)
-		return gyre_fail_errno(err, "cannot open the config file %s", path);
+		return gyre_fail_errno(err, "cannot open the %s %s", what, path);
 	/* It may be a pipe, which has no size to ask for. */
 	while (size && !rc) {
-		if (text->size > GYRE_JSON_MAX_SIZE)
-			rc = gyre_fail(err, -EFBIG, "%s is over the limit of 16 MiB", path);
+		if (text->size > limit)
+			rc = gyre_fail(err, -EFBIG, "%s is over the limit of %zu MiB", path,
+				       limit >> 20);
 		else if (!bytes_reserve(text, READ_SIZE))
 			rc = gyre_fail_nomem(err);
 		else if ((size = read(fd, text->data + text->size, READ_SIZE)) >= 0)
 			text->data[text->size += size] = '\0';
 		else if (errno != EINTR)
-			rc = gyre_fail_errno(err, "cannot read the config file %s", path);
+			rc = gyre_fail_errno(err, "cannot read the %s %s", what, path);
 	}
 	close(fd);
 	return rc;
@@ -68,7 +70,7 @@ static bool convert_utf16(struct bytes *text, size_t high)
 int config_read_file(const char *path, struct bytes *text, struct gyre_error *err)
 {
 	unsigned int token = gyre_blocking_begin();
-	int rc = read_all(path, text, err);
+	int rc = bytes_read_file(text, "config file", path, GYRE_JSON_MAX_SIZE, err);
 	bool big, little;
 
 	gyre_blocking_end(token);

@@ -1,5 +1,6 @@
 /* Loads a config: checks every call first, then makes them in an order that works. */
 #include "config.h"
+#include "state.h"
 #include "util/sized.h"
 
 #include <stdarg.h>
@@ -194,12 +195,13 @@ int gyre_config_load(const char *path, const struct gyre_config_options *options
 	if (!err)
 		err = &unwanted;
 	sized_copy(&own, options);
+	state_change_begin();
 	rc = config_read_file(path, &text, err);
 	if (!rc)
 		rc = load_text(path, text.data, text.size, &(struct policy){ .skip = own.skip },
 			       err);
 	free(text.data);
-	return rc;
+	return state_change_end(rc ? NULL : err) && !rc ? -EIO : rc;
 }
 
 struct load_args {

@@ -54,11 +54,10 @@ static const char *section_next(const char *previous)
 	return best;
 }
 
-static void section_save(struct gyre_json_writer *writer, const char *key, const char *section)
+static void section_save_calls(struct gyre_json_writer *writer, const char *section)
 {
 	const struct gyre_object *object = NULL;
 
-	gyre_json_begin_array(writer, key);
 	options_save(writer, section);
 	while ((object = gyre_object_next(NULL, object))) {
 		const struct gyre_object_class *cls = gyre_object_get_class(object);
@@ -67,7 +66,19 @@ static void section_save(struct gyre_json_writer *writer, const char *key, const
 		    !gyre_object_is_dying(object))
 			cls->save(gyre_object_owner(object), writer);
 	}
+}
+
+static void section_save(struct gyre_json_writer *writer, const char *key, const char *section)
+{
+	gyre_json_begin_array(writer, key);
+	section_save_calls(writer, section);
 	gyre_json_end(writer);
+}
+
+void config_save_calls(struct gyre_json_writer *writer)
+{
+	for (const char *name = NULL; (name = section_next(name));)
+		section_save_calls(writer, name);
 }
 
 void gyre_rpc_save_call(struct gyre_json_writer *writer, const char *method, const void *args)
@@ -110,7 +121,7 @@ static int rpc_save(struct gyre_call *call, void *args, struct gyre_error *err)
 
 GYRE_METHOD(framework_save_config, rpc_save, NULL,
 	    "Gives the whole config as it is at one instant; save_config uses it",
-	    .print = GYRE_PRINT_JSON);
+	    .read_only = true, .print = GYRE_PRINT_JSON);
 
 static int rpc_get_subsystems(struct gyre_call *call, void *args, struct gyre_error *err)
 {

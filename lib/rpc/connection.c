@@ -15,6 +15,7 @@
 #define LINGER GYRE_NS_PER_SEC
 
 struct connection {
+	struct replies replies;
 	int fd;
 	const struct service *service;
 
@@ -78,8 +79,11 @@ static void drain(struct connection *connection)
 		await(connection, POLLOUT);
 }
 
-void connection_send(struct connection *connection, const char *text)
+/* Blocks while the client has too much unread. */
+static void queue_reply(struct replies *replies, const char *text)
 {
+	struct connection *connection = gyre_container_of(replies, struct connection, replies);
+
 	if (connection->out.size > MAX_UNSENT)
 		drain(connection);
 	if (connection->deaf || (text && bytes_append(&connection->out, text, strlen(text))))
@@ -146,7 +150,7 @@ static const char *serve_input(struct connection *connection)
 		if (scanner->depth)
 			continue;
 
-		request_serve(connection, &connection->service->policy,
+		request_serve(&connection->replies, &connection->service->policy,
 			      connection->in.data + connection->start, size);
 		flush(connection);
 		connection->start = connection->scanned;
@@ -161,8 +165,8 @@ static void report(struct connection *connection, const char *fault)
 
 	snprintf(message, sizeof(message), "Parse error: %s", fault);
 	reply = request_refusal(RPC_PARSE_ERROR, message);
-	connection_send(connection, reply);
-	connection_send(connection, "\n");
+	queue_reply(&connection->replies, reply);
+	queue_reply(&connection->replies, "\n");
 	free(reply);
 }
 
@@ -179,7 +183,9 @@ static void discard_input(struct connection *connection, uint64_t deadline)
 
 void connection_serve(int fd, const struct service *service)
 {
-	struct connection connection = { .fd = fd, .service = service };
+	struct connection connection = { .replies.send = queue_reply,
+					 .fd = fd,
+					 .service = service };
 	const char *fault = NULL;
 	uint64_t deadline;
 

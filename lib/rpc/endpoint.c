@@ -92,24 +92,25 @@ static int bind_file(struct endpoint *endpoint, const char *path, struct gyre_er
 	return 0;
 }
 
-static int bind_port(struct endpoint *endpoint, const char *address, const char *colon,
-		     struct gyre_error *err)
+int endpoint_bind_port(struct endpoint *endpoint, const char *protocol, const char *address,
+		       struct gyre_error *err)
 {
+	const char *colon = strrchr(address, ':') ?: address;
 	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *found;
-	int brackets = address[0] == '[' && colon[-1] == ']', on = 1, rc;
+	int brackets = address[0] == '[' && colon > address && colon[-1] == ']', on = 1, rc;
 	char host[256];
 	uint64_t port;
 
 	if (colon == address || gyre_parse_uint(colon + 1, 1, UINT16_MAX, &port, NULL))
-		return gyre_fail(
-			err, -EINVAL,
-			"the RPC address %s must be a path, or HOST:PORT with a port from 1 to 65535",
-			address);
+		return gyre_fail(err, -EINVAL,
+				 "the %s address %s must be HOST:PORT with a port from 1 to 65535",
+				 protocol, address);
 	snprintf(host, sizeof(host), "%.*s", (int)(colon - address) - 2 * brackets,
 		 address + brackets);
 	rc = getaddrinfo(host, colon + 1, &hints, &found);
 	if (rc)
-		return gyre_fail(err, -EINVAL, "the RPC address %s: %s", address, gai_strerror(rc));
+		return gyre_fail(err, -EINVAL, "the %s address %s: %s", protocol, address,
+				 gai_strerror(rc));
 
 	endpoint->fd = socket(found->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
 	if (endpoint->fd < 0 ||
@@ -117,25 +118,26 @@ static int bind_port(struct endpoint *endpoint, const char *address, const char 
 	    setsockopt(endpoint->fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on)) ||
 	    setsockopt(endpoint->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
 	    bind(endpoint->fd, found->ai_addr, found->ai_addrlen))
-		rc = gyre_fail_errno(err, "cannot serve RPC on %s", address);
-	else
-		gyre_log(GYRE_LOG_NOTICE, "whoever can reach %s has full control: RPC has no login",
-			 address);
+		rc = gyre_fail_errno(err, "cannot serve %s on %s", protocol, address);
 	freeaddrinfo(found);
 	return rc;
 }
 
 int endpoint_open(struct endpoint *endpoint, const char *address, struct gyre_error *err)
 {
-	const char *colon = strchr(address, '/') ? NULL : strrchr(address, ':');
+	bool is_port = !strchr(address, '/') && strchr(address, ':');
 	int rc;
 
 	*endpoint = (struct endpoint){ .fd = -1 };
-	rc = colon ? bind_port(endpoint, address, colon, err) : bind_file(endpoint, address, err);
+	rc = is_port ? endpoint_bind_port(endpoint, "RPC", address, err)
+		     : bind_file(endpoint, address, err);
 	if (!rc && listen(endpoint->fd, SOMAXCONN))
 		rc = gyre_fail_errno(err, "cannot serve RPC on %s", address);
 	if (rc)
 		endpoint_close(endpoint);
+	else if (is_port)
+		gyre_log(GYRE_LOG_NOTICE, "whoever can reach %s has full control: RPC has no login",
+			 address);
 	return rc;
 }
 

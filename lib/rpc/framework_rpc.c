@@ -73,7 +73,7 @@ static int rpc_kill(struct gyre_call *call, void *args, struct gyre_error *err)
 }
 
 GYRE_METHOD(spdk_kill_instance, rpc_kill, kill_params, "Sends the program a signal",
-	    .old_name = "kill_instance");
+	    .old_name = "kill_instance", .read_only = true);
 
 static struct gyre_core_info core_info(unsigned int core)
 {

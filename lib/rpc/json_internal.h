@@ -52,11 +52,15 @@ struct bytes {
 /* Both are false if there is no memory. */
 bool bytes_reserve(struct bytes *bytes, size_t more);
 bool bytes_append(struct bytes *bytes, const void *data, size_t size);
+/* Appends a whole file, which errors call what. The limit is in whole MiB. It blocks. */
+int bytes_read_file(struct bytes *text, const char *what, const char *path, size_t limit,
+		    struct gyre_error *err);
 
 /* Writes a value that is already JSON text. */
 void json_write_text(struct gyre_json_writer *writer, const char *key, const char *text);
 /* For the state file: it takes any number of values, and puts each on a line. */
 struct gyre_json_writer *json_writer_create_state(void);
+char *json_writer_finish_state(struct gyre_json_writer *writer);
 void json_writer_fail(struct gyre_json_writer *writer);
 bool json_writer_is_empty(const struct gyre_json_writer *writer);
 /* Frees the writer, and parses what it holds. */

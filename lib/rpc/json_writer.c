@@ -244,6 +244,13 @@ struct gyre_json_writer *json_writer_create_state(void)
 	return writer;
 }
 
+char *json_writer_finish_state(struct gyre_json_writer *writer)
+{
+	if (writer)
+		put(writer, "\n", writer->has_value);
+	return gyre_json_writer_finish(writer);
+}
+
 bool gyre_rpc_saves_state(const struct gyre_json_writer *writer)
 {
 	return writer && writer->for_state;

@@ -26,6 +26,25 @@ bool list_contains(const char *list, const char *name)
 	return false;
 }
 
+bool policy_init(struct policy *policy, const char *allowed, const char *skip)
+{
+	*policy = (struct policy){ .allowed = allowed ? strdup(allowed) : NULL,
+				   .skip = skip ? strdup(skip) : NULL };
+	return !allowed == !policy->allowed && !skip == !policy->skip;
+}
+
+void policy_stop(struct policy *policy)
+{
+	__atomic_store_n(&policy->stopping, true, __ATOMIC_RELAXED);
+	gyre_control_notify();
+}
+
+void policy_free(struct policy *policy)
+{
+	free((char *)policy->allowed);
+	free((char *)policy->skip);
+}
+
 static const struct gyre_method *lookup(const char *name)
 {
 	for (const struct entry *entry = entries; entry; entry = entry->next) {
@@ -52,6 +71,7 @@ void gyre_method_register(const struct gyre_method *method)
 	sized_import(&entry->method, sizeof(entry->method), method);
 	if (entry->method.options_section && entry->method.stage == GYRE_STAGE_OBJECTS)
 		entry->method.stage = GYRE_STAGE_OPTIONS;
+	entry->method.read_only |= strstr(method->name, "_get_") != NULL;
 
 	while (*link && strcmp((*link)->method.name, method->name) < 0)
 		link = &(*link)->next;

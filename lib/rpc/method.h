@@ -17,6 +17,11 @@ struct policy {
 	bool stopping;	     /* atomic: the server takes no more calls */
 };
 
+/* For a server's own: copies the lists, and is false if there is no memory. Any thread. */
+bool policy_init(struct policy *policy, const char *allowed, const char *skip);
+void policy_stop(struct policy *policy);
+void policy_free(struct policy *policy);
+
 static inline bool policy_is_stopping(const struct policy *policy)
 {
 	return policy && __atomic_load_n(&policy->stopping, __ATOMIC_RELAXED);

@@ -127,7 +127,8 @@ void metrics_put(struct metrics *out, const struct metric *metric, const char *c
 	char text[NUMBER_SIZE];
 
 	choose_family(out, metric, last_word && !strcmp(last_word, "_total") ? "counter" : "gauge");
-	put_sample(out, metric->name, "", labels, NULL, number(text, value, metric->nanoseconds));
+	put_sample(out, metric->name, "", labels, NULL,
+		   number(text, value, strstr(metric->name, "_seconds")));
 }
 
 void metrics_put_latencies(struct metrics *out, const struct metric *metric,
@@ -147,6 +148,11 @@ void metrics_put_latencies(struct metrics *out, const struct metric *metric,
 	}
 	put_sample(out, metric->name, "_sum", labels, NULL, number(text, total_ns, true));
 	put_sample(out, metric->name, "_count", labels, NULL, number(text, count, false));
+}
+
+void metrics_fail(struct metrics *out)
+{
+	out->failed = true;
 }
 
 char *metrics_scrape(void)

@@ -16,10 +16,12 @@
 
 struct metrics;
 
-/* Static. A name that ends in _total is a counter, and any other a gauge or a histogram. */
+/*
+ * Static. A name that ends in _total is a counter, and any other a gauge or a histogram. One with
+ * _seconds in it takes its values in nanoseconds.
+ */
 struct metric {
 	const char *name, *help;
-	bool nanoseconds; /* its values are given in those, and shown in seconds */
 };
 
 /* Names and values in turn. A value is any text. NULL stands for no labels. */
@@ -42,6 +44,9 @@ static inline unsigned int metric_bucket(uint64_t ns)
 void metrics_put_latencies(struct metrics *out, const struct metric *metric,
 			   const char *const *labels, const uint64_t counts[METRIC_BUCKETS],
 			   uint64_t total_ns);
+
+/* Fails the scrape, for lack of memory. */
+void metrics_fail(struct metrics *out);
 
 struct metrics_source {
 	/* Has the control lock, and may wait: gyre_run_on_all reads what the cores count. */

@@ -45,6 +45,9 @@ bool param_in_bounds(const struct gyre_param *param, uint64_t value);
 void param_write_integer(struct gyre_json_writer *writer, const char *key,
 			 const struct gyre_param *param, uint64_t value);
 
+/* Set by the block layer: the name of the fleeting bdev that has this UUID, or NULL. */
+extern const char *(*param_fleeting_bdev)(const char *uuid);
+
 /* A method's decoded arguments. Their strings point into the JSON value. Starts as all zeroes. */
 struct decoded {
 	void *args;

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *(*param_fleeting_bdev)(const char *uuid);
+
 /* A copy is one allocation. A first pass, with no memory, measures it. */
 struct copier {
 	char *memory;
@@ -116,6 +118,20 @@ static bool is_absent(const struct gyre_param *param, const void *field)
 	}
 }
 
+/* A RAM disk comes back under a new UUID, so the state file must neither give nor use its old. */
+static const char *fleeting_name(const struct gyre_json_writer *writer, const char *text)
+{
+	if (!gyre_rpc_saves_state(writer) || !param_fleeting_bdev ||
+	    strlen(text) != GYRE_UUID_TEXT_SIZE - 1)
+		return NULL;
+	return param_fleeting_bdev(text);
+}
+
+static void write_string(struct gyre_json_writer *writer, const char *key, const char *text)
+{
+	gyre_json_string(writer, key, fleeting_name(writer, text) ?: text);
+}
+
 static void write_object(struct gyre_json_writer *writer, const char *key,
 			 const struct gyre_param *table, const void *args)
 {
@@ -131,21 +147,23 @@ static void write_field(struct gyre_json_writer *writer, const struct gyre_param
 	const struct gyre_structs *structs = field;
 	const struct gyre_map *map = field;
 	const char *key = param_name(param);
+	char uuid[GYRE_UUID_TEXT_SIZE];
 
 	switch (param->type) {
 	case GYRE_PARAM_BOOL:
 		gyre_json_bool(writer, key, *(const bool *)field);
 		break;
 	case GYRE_PARAM_STRING:
-		gyre_json_string(writer, key, *(const char *const *)field);
+		write_string(writer, key, *(const char *const *)field);
 		break;
 	case GYRE_PARAM_UUID:
-		gyre_json_uuid(writer, key, field);
+		if (!fleeting_name(writer, gyre_uuid_format(field, uuid)))
+			gyre_json_string(writer, key, uuid);
 		break;
 	case GYRE_PARAM_STRINGS:
 		gyre_json_begin_array(writer, key);
 		for (size_t i = 0; i < strings->count; i++)
-			gyre_json_string(writer, NULL, strings->items[i]);
+			write_string(writer, NULL, strings->items[i]);
 		gyre_json_end(writer);
 		break;
 	case GYRE_PARAM_STRUCTS:

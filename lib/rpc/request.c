@@ -110,7 +110,7 @@ static char *request_call(const struct gyre_json *request, const struct policy *
 }
 
 /* Sends prefix and the reply. False for a notification, which gets neither. */
-static bool request_answer(struct connection *connection, const struct policy *policy,
+static bool request_answer(struct replies *replies, const struct policy *policy,
 			   const struct gyre_json *request, const char *prefix)
 {
 	const struct gyre_json *id = gyre_json_get(request, "id");
@@ -120,14 +120,14 @@ static bool request_answer(struct connection *connection, const struct policy *p
 			    : request_call(request, policy);
 
 	if (fault || id) {
-		connection_send(connection, prefix);
-		connection_send(connection, reply);
+		replies->send(replies, prefix);
+		replies->send(replies, reply);
 	}
 	free(reply);
 	return fault || id;
 }
 
-void request_serve(struct connection *connection, const struct policy *policy, const char *text,
+void request_serve(struct replies *replies, const struct policy *policy, const char *text,
 		   size_t size)
 {
 	struct gyre_json *request;
@@ -137,21 +137,21 @@ void request_serve(struct connection *connection, const struct policy *policy, c
 	if (gyre_json_parse(text, size, &request, &err)) {
 		char *reply = error_reply(NULL, RPC_PARSE_ERROR, "Parse error", err.message);
 
-		connection_send(connection, reply);
-		connection_send(connection, "\n");
+		replies->send(replies, reply);
+		replies->send(replies, "\n");
 		free(reply);
 		return;
 	}
 
 	if (request->type == GYRE_JSON_ARRAY && request->count) {
 		for (uint32_t i = 0; i < request->count && !policy_is_stopping(policy); i++) {
-			replied |= request_answer(connection, policy, &request->items[i],
+			replied |= request_answer(replies, policy, &request->items[i],
 						  replied ? "," : "[");
 		}
 		if (replied)
-			connection_send(connection, "]\n");
-	} else if (request_answer(connection, policy, request, "")) {
-		connection_send(connection, "\n");
+			replies->send(replies, "]\n");
+	} else if (request_answer(replies, policy, request, "")) {
+		replies->send(replies, "\n");
 	}
 	gyre_json_free(request);
 }

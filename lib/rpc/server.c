@@ -109,12 +109,6 @@ static void *server_main(void *arg)
 	return NULL;
 }
 
-static bool copy_list(const char **copy, const char *list)
-{
-	*copy = list ? strdup(list) : NULL;
-	return *copy || !list;
-}
-
 /* A misspelt name would leave its method refused, with no sign of why. */
 static void check_allowed(const char *list)
 {
@@ -147,8 +141,7 @@ int gyre_rpc_server_create(const struct gyre_rpc_server_options *options,
 
 	token = gyre_blocking_begin();
 	if (created->service.stop_fd < 0 ||
-	    !copy_list(&created->service.policy.allowed, own.allowed) ||
-	    !copy_list(&created->service.policy.skip, own.skip))
+	    !policy_init(&created->service.policy, own.allowed, own.skip))
 		rc = gyre_fail_errno(err, "cannot set up the RPC server");
 	else
 		rc = endpoint_open(&created->endpoint,
@@ -184,8 +177,7 @@ void gyre_rpc_server_destroy(struct gyre_rpc_server *server)
 	if (server->started) {
 		unsigned int token = gyre_blocking_begin();
 
-		__atomic_store_n(&server->service.policy.stopping, true, __ATOMIC_RELAXED);
-		gyre_control_notify();
+		policy_stop(&server->service.policy);
 		eventfd_write(server->service.stop_fd, 1);
 		pthread_join(server->thread, NULL);
 		gyre_blocking_end(token);
@@ -193,7 +185,6 @@ void gyre_rpc_server_destroy(struct gyre_rpc_server *server)
 	endpoint_close(&server->endpoint);
 	if (server->service.stop_fd >= 0)
 		close(server->service.stop_fd);
-	free((char *)server->service.policy.allowed);
-	free((char *)server->service.policy.skip);
+	policy_free(&server->service.policy);
 	free(server);
 }

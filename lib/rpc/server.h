@@ -16,6 +16,9 @@ struct endpoint {
 
 /* address is a path or HOST:PORT. */
 int endpoint_open(struct endpoint *endpoint, const char *address, struct gyre_error *err);
+/* Binds to HOST:PORT, without listening. Errors name the protocol. Close follows in any case. */
+int endpoint_bind_port(struct endpoint *endpoint, const char *protocol, const char *address,
+		       struct gyre_error *err);
 void endpoint_close(struct endpoint *endpoint);
 
 /* What a server's connections share. */
@@ -27,13 +30,13 @@ struct service {
 /* Serves a client on the calling thread until it leaves or the server stops. Closes fd. */
 void connection_serve(int fd, const struct service *service);
 
-struct connection;
-
-/* Queues part of a reply. Blocks while the client has too much unread. NULL drops the client. */
-void connection_send(struct connection *connection, const char *text);
+/* Where a client's replies go. send takes them part by part; NULL is a part that is lost. */
+struct replies {
+	void (*send)(struct replies *replies, const char *text);
+};
 
 /* Answers one request or batch. Not with the control lock. */
-void request_serve(struct connection *connection, const struct policy *policy, const char *text,
+void request_serve(struct replies *replies, const struct policy *policy, const char *text,
 		   size_t size);
 
 /* An error reply that belongs to no request, for free(); NULL if there is no memory. */

@@ -15,6 +15,7 @@ ROWS = [
     {"reactor"},
     {"rpc"},
     {"keyring"},
+    {"http"},
     {"sock", "rdma"},
     {"nvme"},
     {"bdev"},
@@ -68,7 +69,7 @@ def folders_used(path: Path) -> set[str]:
 def test_a_folder_includes_only_from_earlier_rows(folder: str) -> None:
     allowed = {other for other in ROW if ROW[other] <= ROW[folder]}
     if folder in STANDALONE:
-        allowed -= {"reactor", "rpc", "keyring"}
+        allowed -= {"reactor", "rpc", "keyring", "http"}
     public = [ROOT / "include/gyre" / name for name in HEADERS if folder_of_header(name) == folder]
     for path in sources(ROOT / "lib" / folder) + public:
         assert not folders_used(path) - allowed, f"{path} includes from a folder that it may not"

@@ -137,6 +137,7 @@ int malloc_disk_create(const struct malloc_args *args, struct gyre_error *err)
 		.block_size = args->block_size,
 		.physical_block_size = args->physical_block_size,
 		.unmap_zeroes = true,
+		.fleeting = true,
 		.ops = GYRE_BDEV_OP_BIT(GYRE_BDEV_READ) | GYRE_BDEV_OP_BIT(GYRE_BDEV_WRITE) |
 		       GYRE_BDEV_OP_BIT(GYRE_BDEV_COMPARE) | GYRE_BDEV_OP_BIT(GYRE_BDEV_UNMAP) |
 		       GYRE_BDEV_OP_BIT(GYRE_BDEV_WRITE_ZEROES),

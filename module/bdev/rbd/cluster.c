@@ -23,7 +23,7 @@ void ceph_args_write(struct gyre_json_writer *writer, const struct gyre_param *p
 		return;
 	gyre_json_begin_object(writer, key);
 	for (size_t i = 0; i < config->keys.count; i++) {
-		if (!is_secret(config->keys.items[i]))
+		if (!is_secret(config->keys.items[i]) || gyre_rpc_saves_state(writer))
 			gyre_json_string(writer, config->keys.items[i], config->values.items[i]);
 	}
 	gyre_json_end(writer);
@@ -59,7 +59,7 @@ static int set_option(rados_t rados, const char *option, const char *value, stru
 	if (is_secret(option))
 		gyre_log(
 			GYRE_LOG_NOTICE,
-			"Ceph's option \"%s\" is a secret, so it is not saved; a keyring's path would be",
+			"Ceph's option \"%s\" is a secret, so it is not in a saved config; a keyring's path would be",
 			option);
 	return 0;
 }

@@ -1,0 +1,116 @@
+/* The HTTP server's life, and its limits on connections. */
+#include "http/internal.h"
+#include "rpc/metrics.h"
+#include "util/sized.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#define MAX_CONNECTIONS 128u
+#define MAX_PER_ADDRESS 64u
+#define HEADER_MEMORY	((size_t)32 << 10)
+
+static void on_connection(void *arg, struct MHD_Connection *connection, void **client,
+			  enum MHD_ConnectionNotificationCode event)
+{
+	struct gyre_http_server *server = arg;
+
+	if (event == MHD_CONNECTION_NOTIFY_STARTED)
+		*client = watchdog_admit(
+			&server->watchdog,
+			mhd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+				->connect_fd);
+	else if (*client)
+		watchdog_release(&server->watchdog, *client);
+}
+
+static int set_up(struct gyre_http_server *server, const struct gyre_http_options *options,
+		  struct gyre_error *err)
+{
+	unsigned int token;
+	int rc;
+
+	if (!options->address)
+		return gyre_fail(err, -EINVAL, "the HTTP server needs an address");
+	server->address = strdup(options->address);
+	if (!server->address || !policy_init(&server->policy, options->allowed, options->skip))
+		return gyre_fail_nomem(err);
+	token = gyre_blocking_begin();
+	rc = options->credentials ? credentials_load(&server->logins, options->credentials, err)
+				  : 0;
+	if (!rc)
+		rc = endpoint_bind_port(&server->endpoint, "HTTP", options->address, err);
+	gyre_blocking_end(token);
+	return rc ?: mhd_load(err);
+}
+
+int gyre_http_server_create(const struct gyre_http_options *options,
+			    struct gyre_http_server **server, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	struct gyre_http_server *created = calloc(1, sizeof(*created));
+	struct gyre_http_options own;
+	int rc;
+
+	if (!created)
+		return gyre_fail_nomem(err);
+	created->endpoint.fd = -1;
+	sized_import(&own, sizeof(own), options);
+	rc = set_up(created, &own, err);
+	if (rc) {
+		gyre_http_server_destroy(created);
+		return rc;
+	}
+	metrics_want_latency |= own.latency;
+	*server = created;
+	return 0;
+}
+
+int gyre_http_server_start(struct gyre_http_server *server, struct gyre_error *err)
+{
+	int rc;
+	GYRE_CONTROL_CALL(err);
+
+	if (server->daemon)
+		return 0;
+	if (listen(server->endpoint.fd, SOMAXCONN))
+		return gyre_fail_errno(err, "cannot serve HTTP on %s", server->address);
+	rc = watchdog_start(&server->watchdog);
+	if (rc)
+		return gyre_fail(err, rc, "cannot start the HTTP server: %s", strerror(-rc));
+	/* clang-format off */
+	server->daemon = mhd.start_daemon(
+		MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0,
+		NULL, NULL, http_serve, server,
+		MHD_OPTION_LISTEN_SOCKET, server->endpoint.fd,
+		MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+		MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_PER_ADDRESS,
+		MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_MEMORY,
+		MHD_OPTION_END);
+	/* clang-format on */
+	server->endpoint.fd = -1; /* the library closes it */
+	if (server->daemon)
+		return 0;
+	watchdog_stop(&server->watchdog);
+	return gyre_fail(err, -ENOMEM, "libmicrohttpd cannot start on %s", server->address);
+}
+
+void gyre_http_server_destroy(struct gyre_http_server *server)
+{
+	if (!server)
+		return;
+	if (server->daemon) {
+		unsigned int token = gyre_blocking_begin();
+
+		policy_stop(&server->policy);
+		watchdog_stop(&server->watchdog);
+		mhd.stop_daemon(server->daemon);
+		gyre_blocking_end(token);
+	}
+	endpoint_close(&server->endpoint);
+	policy_free(&server->policy);
+	free(server->logins.data);
+	free(server->address);
+	free(server);
+}

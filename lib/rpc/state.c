@@ -1,0 +1,273 @@
+/* Keeps the state file level with the running configuration, and reports on it. */
+#include "state.h"
+#include "config.h"
+#include "metrics.h"
+
+#include <gyre/log.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct {
+	enum {
+		STATE_OFF,
+		STATE_OPEN,
+		STATE_RESTORING,
+		STATE_FOLLOWING,
+	} phase;
+	struct state_file file;
+	char *durable; /* the calls that the file is known to hold, or NULL */
+	bool saving;
+	uint64_t changes, saved_changes; /* how many have asked for a save, and have had one */
+	struct gyre_error failure;	 /* of the last save */
+	uint64_t writes, failures;
+} state;
+
+static __thread unsigned int nesting;
+
+static char *snapshot(void)
+{
+	struct gyre_json_writer *writer = json_writer_create_state();
+
+	config_save_calls(writer);
+	/* These come last, so that what is running wins a name or an NSID at the next start too. */
+	pending_save(writer);
+	return json_writer_finish_state(writer);
+}
+
+static int write_snapshot(struct gyre_error *err)
+{
+	char *calls = snapshot();
+	unsigned int token;
+	int rc = 0;
+
+	if (!calls)
+		return gyre_fail_nomem(err);
+	if (!state.durable || strcmp(calls, state.durable) != 0) {
+		token = gyre_blocking_begin();
+		rc = state_file_write(&state.file, calls, err);
+		gyre_blocking_end(token);
+		state.writes += !rc;
+	}
+	free(state.durable);
+	state.durable = rc ? NULL : calls;
+	if (rc)
+		free(calls);
+	return rc;
+}
+
+/* Those who come while a save is under way share the next one. */
+static int save(struct gyre_error *err)
+{
+	uint64_t change = ++state.changes, covered;
+	struct gyre_error cause = { 0 };
+
+	while (state.saving && state.saved_changes < change)
+		gyre_control_wait(GYRE_NEVER);
+	if (state.saved_changes >= change)
+		return 0;
+
+	state.saving = true;
+	covered = state.changes;
+	if (write_snapshot(&cause)) {
+		state.failures++;
+		gyre_log_limited(GYRE_LOG_ERROR, "the state is not saved: %s", cause.message);
+	} else {
+		state.saved_changes = covered;
+		if (state.failure.code)
+			gyre_log(GYRE_LOG_NOTICE, "the state is saved again");
+	}
+	state.failure = cause;
+	state.saving = false;
+	gyre_control_notify();
+	return cause.code ? gyre_fail(err, cause.code, "%s", cause.message) : 0;
+}
+
+void state_change_begin(void)
+{
+	nesting++;
+}
+
+int state_change_end(struct gyre_error *err)
+{
+	struct gyre_error cause;
+
+	if (--nesting || state.phase != STATE_FOLLOWING || !save(&cause))
+		return 0;
+	return gyre_fail(
+		err, -EIO,
+		"the change is in effect, but a restart may lose it: %s; mend that, and call state_retry",
+		cause.message);
+}
+
+bool state_is_restoring(void)
+{
+	return state.phase == STATE_RESTORING;
+}
+
+const char *state_save_failure(void)
+{
+	return state.failure.code ? state.failure.message : NULL;
+}
+
+int gyre_state_open(const char *path, bool *exists, struct gyre_error *err)
+{
+	struct gyre_error cause;
+	unsigned int token;
+	int rc;
+	GYRE_CONTROL_CALL(err);
+
+	if (state.phase != STATE_OFF)
+		return gyre_fail(err, -EBUSY, "this process has a state file already");
+	state.phase = STATE_OPEN;
+	token = gyre_blocking_begin();
+	rc = state_file_open(&state.file, path, &cause)
+		     ?: state_file_read(&state.file, &state.durable, &cause);
+	gyre_blocking_end(token);
+	if (!rc && state.durable)
+		rc = pending_parse(state.file.path, state.durable, &cause);
+	if (rc) {
+		gyre_state_close();
+		return gyre_fail(err, rc, "%s", cause.message);
+	}
+	*exists = state.durable;
+	return 0;
+}
+
+int gyre_state_start(struct gyre_error *err)
+{
+	bool is_new;
+	int rc;
+	GYRE_CONTROL_CALL(err);
+
+	if (state.phase != STATE_OPEN)
+		return gyre_fail(err, -EINVAL, "call gyre_state_open first, and this only once");
+	is_new = !state.durable;
+	state.phase = STATE_RESTORING;
+	pending_replay();
+	state.phase = STATE_FOLLOWING;
+	rc = save(err);
+	/* A full disk must not keep a target that has its state from serving. */
+	if (!rc || !is_new)
+		return 0;
+	state.phase = STATE_OPEN;
+	return rc;
+}
+
+void gyre_state_close(void)
+{
+	GYRE_CONTROL_SCOPE;
+
+	if (state.phase == STATE_OFF)
+		return;
+	/* For what has changed by itself since the last call, such as a mirror's members. */
+	if (state.phase == STATE_FOLLOWING)
+		save(NULL);
+	state.phase = STATE_OPEN;
+	while (state.saving || (state.saved_changes < state.changes && !state.failure.code))
+		gyre_control_wait(GYRE_NEVER);
+	pending_clear();
+	state_file_close(&state.file);
+	free(state.durable);
+	state.durable = NULL;
+	state.failure.code = 0;
+	state.phase = STATE_OFF;
+}
+
+static void collect(struct metrics *out)
+{
+	static const struct metric saved = { "gyre_state_saved",
+					     "1 if the state file holds every change, else 0" };
+	static const struct metric pending = { "gyre_state_pending_calls",
+					       "Calls in the state file that have not succeeded" };
+	static const struct metric writes = { "gyre_state_writes_total",
+					      "Times that the state file was replaced" };
+	static const struct metric failures = { "gyre_state_write_failures_total",
+						"Times that it could not be" };
+
+	if (state.phase != STATE_FOLLOWING)
+		return;
+	metrics_put(out, &saved, NULL, !state.failure.code);
+	metrics_put(out, &pending, NULL, pending_count());
+	metrics_put(out, &writes, NULL, state.writes);
+	metrics_put(out, &failures, NULL, state.failures);
+}
+METRICS_SOURCE(collect)
+
+static int rpc_get_status(struct gyre_call *call, void *args, struct gyre_error *err)
+{
+	struct gyre_json_writer *result = gyre_call_result(call);
+	bool following = state.phase == STATE_FOLLOWING;
+
+	gyre_json_begin_object(result, NULL);
+	gyre_json_string(result, "file", following ? state.file.path : NULL);
+	gyre_json_bool(result, "saved", following && !state.failure.code);
+	if (state.failure.code)
+		gyre_json_string(result, "error", state.failure.message);
+	gyre_json_begin_array(result, "pending");
+	pending_describe(result);
+	gyre_json_end(result);
+	gyre_json_end(result);
+	return 0;
+}
+
+GYRE_METHOD(state_get_status, rpc_get_status, NULL,
+	    "Tells whether the state file is up to date, and lists its pending calls",
+	    .print = GYRE_PRINT_JSON);
+
+static int check_following(struct gyre_error *err)
+{
+	/* From a replay, it would wait for that replay to end. */
+	if (nesting > 1)
+		return gyre_fail(err, -EINVAL, "a config or a state file cannot make this call");
+	if (state.phase == STATE_FOLLOWING)
+		return 0;
+	return gyre_fail(err, -EINVAL, "no state is being kept; start the program with --state");
+}
+
+static int rpc_retry(struct gyre_call *call, void *args, struct gyre_error *err)
+{
+	if (check_following(err))
+		return -EINVAL;
+	pending_replay();
+	gyre_json_uint(gyre_call_result(call), NULL, pending_count());
+	return 0;
+}
+
+GYRE_METHOD(state_retry, rpc_retry, NULL,
+	    "Makes the pending calls again, saves the state, and gives how many are left",
+	    .print = GYRE_PRINT_JSON);
+
+struct drop_args {
+	const char *name;
+	uint32_t id;
+};
+
+static const struct gyre_param drop_params[] = {
+	GYRE_PARAM(struct drop_args, name, "name",
+		   "Drop each call that has this value in it: a bdev's name, an NQN, an address"),
+	GYRE_PARAM(struct drop_args, id, "-i",
+		   "Drop only this call, as state_get_status numbers it", .min = 1),
+	{ 0 },
+};
+
+static int rpc_drop(struct gyre_call *call, void *arg, struct gyre_error *err)
+{
+	const struct drop_args *args = arg;
+	size_t count;
+
+	if (!args->name == !args->id)
+		return gyre_fail(err, -EINVAL, "give either name or id");
+	if (check_following(err))
+		return -EINVAL;
+	count = pending_drop(args->id, args->name);
+	if (!count && args->name)
+		return gyre_fail(err, -ENOENT, "no pending call has \"%s\" in it", args->name);
+	if (!count)
+		return gyre_fail(err, -ENOENT, "no pending call has id %u", args->id);
+	gyre_json_uint(gyre_call_result(call), NULL, count);
+	return 0;
+}
+
+GYRE_METHOD(state_drop, rpc_drop, drop_params,
+	    "Takes pending calls out of the state file, and gives how many",
+	    .print = GYRE_PRINT_JSON);

@@ -1,0 +1,48 @@
+/* The state file: its bytes, the calls in it that have yet to succeed, and when it is saved. */
+#ifndef RPC_STATE_H
+#define RPC_STATE_H
+
+#include "method.h"
+
+/* state_file.c: these block, and one thread at a time may use a file. */
+
+struct state_file {
+	char *path; /* with no symbolic link in it */
+	int folder_fd, lock_fd;
+};
+
+/* Takes the file for this process alone. It need not exist. Close follows, even after a failure. */
+int state_file_open(struct state_file *file, const char *path, struct gyre_error *err);
+void state_file_close(struct state_file *file);
+/* Checks it, and gives the lines after its header, for free(); NULL if there is no file. */
+int state_file_read(const struct state_file *file, char **calls, struct gyre_error *err);
+/* Replaces it, atomically and durably. */
+int state_file_write(const struct state_file *file, const char *calls, struct gyre_error *err);
+
+/* The rest need the control lock. */
+
+/* state_replay.c */
+
+/* Makes each line a pending call. An error names the line, counting the header. */
+int pending_parse(const char *path, const char *calls, struct gyre_error *err);
+/* Makes the pending calls. Those that fail are reported, and stay. */
+void pending_replay(void);
+size_t pending_count(void);
+void pending_save(struct gyre_json_writer *writer);
+void pending_describe(struct gyre_json_writer *writer);
+/* Forgets the call with that id, or with 0 those that mention name. Returns how many. */
+size_t pending_drop(uint32_t id, const char *name);
+void pending_clear(void);
+
+/* state.c */
+
+/* Go around whatever may change the configuration, and nest. The outermost end saves it. */
+void state_change_begin(void);
+int state_change_end(struct gyre_error *err);
+
+/* True while the file's calls are being made at the start: no host may be let in yet. */
+bool state_is_restoring(void);
+/* Why the file is behind what is running, or NULL. */
+const char *state_save_failure(void);
+
+#endif

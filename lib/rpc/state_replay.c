@@ -1,0 +1,269 @@
+/* The state file's calls: each is pending until it has succeeded, or the operator has dropped it.
+ */
+#include "reactor/reactor.h"
+#include "state.h"
+
+#include <gyre/log.h>
+#include <gyre/object.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_REPORTS 100
+
+struct pending {
+	struct gyre_list link;
+	uint32_t id;
+	struct gyre_json *call;
+	const char *method_name;
+	const struct gyre_method *method; /* NULL if this program lacks it */
+	const struct gyre_json *params;
+	int code; /* of the last attempt in this replay; 0 before the first */
+	char *error;
+	/* With a reference: what its first parameter named, when it failed. They go together. */
+	struct gyre_object *subject;
+	struct pending *next_rival;
+};
+
+static struct gyre_list calls = GYRE_LIST_INIT(calls);
+static bool replaying;
+
+static void forget(struct pending *pending)
+{
+	gyre_list_remove(&pending->link);
+	if (pending->subject)
+		gyre_object_put(pending->subject);
+	gyre_json_free(pending->call);
+	free(pending->error);
+	free(pending);
+}
+
+void pending_clear(void)
+{
+	gyre_list_for_each_safe(struct pending, pending, &calls, link)
+		forget(pending);
+}
+
+static int parse_line(const char *line, size_t size, uint32_t id, struct gyre_error *err)
+{
+	struct pending *pending = calloc(1, sizeof(*pending));
+	int rc;
+
+	if (!pending)
+		return gyre_fail_nomem(err);
+	gyre_list_append(&calls, &pending->link);
+	pending->id = id;
+	/* The parser's own message could quote a secret. */
+	rc = gyre_json_parse(line, size, &pending->call, NULL);
+	if (rc == -ENOMEM)
+		return gyre_fail_nomem(err);
+	pending->method_name = gyre_json_as_string(gyre_json_get(pending->call, "method"));
+	if (!pending->method_name)
+		return gyre_fail(err, -EILSEQ, "it is not a JSON object with a \"method\"");
+	pending->method = method_find(pending->method_name, NULL, NULL);
+	pending->params = gyre_json_get(pending->call, "params");
+	return 0;
+}
+
+int pending_parse(const char *path, const char *text, struct gyre_error *err)
+{
+	for (uint32_t number = 2; *text; number++) {
+		size_t size = strcspn(text, "\n");
+		int rc = strspn(text, " \t\r") < size ? parse_line(text, size, number, err) : 0;
+
+		if (rc)
+			return gyre_fail(
+				err, rc,
+				"the state file %s is refused, and left as it is: line %u: %s",
+				path, number, err->message);
+		text += size + (text[size] != '\0');
+	}
+	return 0;
+}
+
+static bool mentions(const struct gyre_json *value, const char *name)
+{
+	const char *text = gyre_json_as_string(value);
+
+	for (size_t i = 0; i < gyre_json_count(value); i++)
+		if (mentions(gyre_json_at(value, i), name))
+			return true;
+	return text && !strcmp(text, name);
+}
+
+static const char *name_of(const struct pending *pending)
+{
+	return gyre_json_as_string(gyre_json_get(pending->params, "name"));
+}
+
+/*
+ * A rival is a failed call whose name something else has taken since. What was made for its device
+ * must not be put on that other one, least of all under the same identity.
+ */
+static int attempt(const struct pending *pending, const struct pending *rivals,
+		   struct gyre_error *err)
+{
+	struct gyre_call call = { 0 };
+	int rc;
+
+	if (!pending->method) {
+		method_find(pending->method_name, NULL, err);
+		return -ENOSYS;
+	}
+	for (const struct pending *rival = rivals; rival; rival = rival->next_rival)
+		if (mentions(pending->params, name_of(rival)))
+			return gyre_fail(err, -ENODEV, "%s: it needs the \"%s\" of pending call %u",
+					 pending->method_name, name_of(rival), rival->id);
+	rc = method_call(pending->method, pending->params, &call, err);
+	free(call.result);
+	return rc;
+}
+
+static void note_failure(struct pending *pending, int code, const struct gyre_error *err)
+{
+	const char *first = gyre_json_as_string(gyre_json_at(pending->params, 0));
+
+	pending->code = code;
+	free(pending->error);
+	pending->error = strdup(err->message);
+	if (!pending->subject && first && (pending->subject = object_find_any(first)))
+		gyre_object_get(pending->subject);
+}
+
+/* Returns whether a call succeeded after one that lacked something, which may now be there. */
+static bool run_pass(enum gyre_stage stage)
+{
+	struct pending *rivals = NULL;
+	bool lacking = false, again = false;
+	struct gyre_error err;
+
+	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
+		int rc = pending->code;
+
+		if ((pending->method ? pending->method->stage : GYRE_STAGE_OBJECTS) != stage)
+			continue;
+		if (!rc || rc == -ENODEV || rc == -ENOENT) {
+			rc = attempt(pending, rivals, &err);
+			if (!rc) {
+				forget(pending);
+				again = lacking;
+				continue;
+			}
+			note_failure(pending, rc, &err);
+		}
+		lacking |= rc == -ENODEV || rc == -ENOENT;
+		if (name_of(pending) && object_find_any(name_of(pending))) {
+			pending->next_rival = rivals;
+			rivals = pending;
+		}
+	}
+	return again;
+}
+
+static const char *error_of(const struct pending *pending)
+{
+	return pending->error ? pending->error : "out of memory";
+}
+
+static void report(void)
+{
+	size_t count = 0;
+
+	gyre_list_for_each(struct pending, pending, &calls, link)
+		if (count++ < MAX_REPORTS)
+			gyre_log(GYRE_LOG_ERROR, "not restored, and kept as pending call %u: %s",
+				 pending->id, error_of(pending));
+	if (count)
+		gyre_log(GYRE_LOG_WARNING,
+			 "pending calls: %zu; see state_get_status, state_retry and state_drop",
+			 count);
+}
+
+/* A replay waits in its calls, and the list must not change under it. */
+static void await_replay(void)
+{
+	while (replaying)
+		gyre_control_wait(GYRE_NEVER);
+}
+
+static void forget_orphans(void)
+{
+	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
+		if (!pending->subject || !gyre_object_is_dying(pending->subject))
+			continue;
+		gyre_log(GYRE_LOG_NOTICE, "pending call %u, to %s, is dropped with \"%s\"",
+			 pending->id, pending->method_name, gyre_object_name(pending->subject));
+		forget(pending);
+	}
+}
+
+void pending_replay(void)
+{
+	static const enum gyre_stage stages[] = { GYRE_STAGE_OPTIONS, GYRE_STAGE_OBJECTS,
+						  GYRE_STAGE_LISTENERS };
+
+	await_replay();
+	forget_orphans();
+	replaying = true;
+	gyre_list_for_each(struct pending, pending, &calls, link)
+		pending->code = 0;
+	for (size_t i = 0; i < GYRE_ARRAY_SIZE(stages); i++)
+		while (run_pass(stages[i]))
+			;
+	report();
+	replaying = false;
+	gyre_control_notify();
+}
+
+size_t pending_count(void)
+{
+	size_t count = 0;
+
+	gyre_list_for_each(struct pending, pending, &calls, link)
+		count++;
+	return count;
+}
+
+void pending_save(struct gyre_json_writer *writer)
+{
+	if (!replaying)
+		forget_orphans();
+	gyre_list_for_each(struct pending, pending, &calls, link)
+		if (!pending->subject || !gyre_object_is_dying(pending->subject))
+			gyre_json_value(writer, NULL, pending->call);
+}
+
+void pending_describe(struct gyre_json_writer *writer)
+{
+	gyre_list_for_each(struct pending, pending, &calls, link) {
+		struct decoded decoded = { 0 };
+		struct gyre_error unwanted;
+
+		gyre_json_begin_object(writer, NULL);
+		gyre_json_uint(writer, "id", pending->id);
+		gyre_json_string(writer, "method", pending->method_name);
+		/* Only a method's table tells which parameters are secret. */
+		if (pending->method &&
+		    !params_decode(pending->method, pending->params, false, &decoded, &unwanted)) {
+			gyre_json_begin_object(writer, "params");
+			gyre_args_write(writer, pending->method->params, decoded.args);
+			gyre_json_end(writer);
+		}
+		decoded_free(&decoded);
+		gyre_json_string(writer, "error", error_of(pending));
+		gyre_json_end(writer);
+	}
+}
+
+size_t pending_drop(uint32_t id, const char *name)
+{
+	size_t count = 0;
+
+	await_replay();
+	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
+		if (id ? pending->id == id : mentions(pending->params, name)) {
+			forget(pending);
+			count++;
+		}
+	}
+	return count;
+}
