@@ -94,7 +94,7 @@ static uint16_t admit(struct nvmf_request *request)
 		return NVMF_PENDING;
 	/* A port opens with its first listener, when other subsystems have yet to get theirs. */
 	if (state_is_restoring())
-		return turn_away(request, GYRE_STATUS_CONNECT_CONTROLLER_BUSY, "still starting");
+		return NVMF_PENDING;
 	if (!object || gyre_object_is_dying(object))
 		return turn_away(request, invalid(request, IN_DATA(subnqn)), "no such subsystem");
 	subsystem = gyre_object_owner(object);
