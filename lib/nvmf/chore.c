@@ -1,59 +1,5 @@
-/*
- * Carries work between the reactors and the control side. One task serves all chores, and none of
- * them waits, so however many hosts connect at once they cannot fill the task pool.
- */
+/* Carries requests between the reactors and the control side. */
 #include "nvmf/nvmf.h"
-
-static struct gyre_work *_Atomic posted; /* newest first */
-static atomic_bool task_queued;
-
-static bool run_chores(void)
-{
-	struct gyre_work *work = atomic_exchange(&posted, NULL), *oldest = NULL, *next;
-
-	if (!work)
-		return false;
-	for (; work; work = next) {
-		next = work->next;
-		work->next = oldest;
-		oldest = work;
-	}
-	for (work = oldest; work; work = next) {
-		next = work->next;
-		work->fn(work);
-	}
-	gyre_control_notify();
-	return true;
-}
-
-static void run_task(struct gyre_work *work)
-{
-	atomic_store(&task_queued, false);
-	run_chores();
-}
-
-void nvmf_chore_post(struct gyre_work *work)
-{
-	static struct gyre_work task = { .fn = run_task };
-	struct gyre_work *head = atomic_load(&posted);
-
-	do
-		work->next = head;
-	while (!atomic_compare_exchange_weak(&posted, &head, work));
-
-	if (!atomic_exchange(&task_queued, true))
-		gyre_task_start(&task);
-	if (!head)
-		gyre_control_notify();
-}
-
-bool nvmf_chore_wait(uint64_t deadline)
-{
-	/* The waiters may be all that the pool has, so they do the chores themselves. */
-	if (run_chores())
-		return gyre_clock() < deadline;
-	return gyre_control_wait(deadline);
-}
 
 static void arrive(struct gyre_work *work)
 {
@@ -66,7 +12,7 @@ void nvmf_request_to_control(struct nvmf_request *request, void (*then)(struct n
 {
 	request->then = then;
 	request->work.fn = arrive;
-	nvmf_chore_post(&request->work);
+	chore_post(&request->work);
 }
 
 void nvmf_request_to_core(struct nvmf_request *request, unsigned int core,

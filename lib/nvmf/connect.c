@@ -124,6 +124,7 @@ void nvmf_connect_complete(struct nvmf_qpair *qpair)
 	struct nvmf_core *core = &nvmf_cores[qpair->core];
 
 	qpair->ctrlr = ctrlr;
+	qpair->share.limit = CONNECTION_SHARE;
 	qpair->qid = qpair->member.qid;
 	nvmf_pending_remove(qpair);
 	if (qpair->qid) {
@@ -135,7 +136,7 @@ void nvmf_connect_complete(struct nvmf_qpair *qpair)
 	} else {
 		nvmf_features_reset(ctrlr);
 		nvmf_keep_alive_set(qpair, qpair->connect_kato);
-		nvmf_unpick_core(qpair->core);
+		placement_unpick(qpair->core);
 		core->admin_connects++;
 	}
 	gyre_debug(nvmf_log, "%s: controller %u of host %s has queue %u on core %u",

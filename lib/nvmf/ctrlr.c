@@ -169,7 +169,7 @@ int nvmf_ctrlrs_drop(struct nvmf_subsystem *subsystem, const char *hostnqn,
 				left += drop_members(ctrlr, port);
 		if (!left)
 			return 0;
-	} while (nvmf_chore_wait(deadline));
+	} while (chore_wait(deadline));
 
 	return gyre_fail(err, -ETIMEDOUT,
 			 "%u connections to %s are closed, but a device still has their I/O", left,

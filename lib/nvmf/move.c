@@ -43,8 +43,8 @@ static void depart(struct nvmf_qpair *qpair)
 		return;
 	}
 	nvmf_cache_empty(qpair); /* no other queue may be left here to do it */
-	nvmf_unpick_core(qpair->core);
-	atomic_fetch_add(&nvmf_cores[qpair->destination].load, 1);
+	placement_unpick(qpair->core);
+	placement_pin(qpair->destination);
 	qpair->core = qpair->destination;
 	gyre_send(qpair->destination, &qpair->mail);
 }

@@ -18,6 +18,7 @@
 #define NVMF_NVMF_H
 
 #include "nvmf/transport.h"
+#include "serve/chore.h"
 
 #include <gyre/log.h>
 #include <gyre/rpc.h>
@@ -52,12 +53,9 @@ struct nvmf_settings {
 extern struct nvmf_settings nvmf_settings;
 
 struct nvmf_core {
-	/* Connections that carry I/O or may come to. Admin queues cost next to nothing. */
-	_Alignas(GYRE_CACHE_LINE) atomic_uint load;
-	atomic_bool excluded; /* by poll_groups_mask */
-
 	/* The reactor's. */
-	struct gyre_list qpairs, pending;
+	_Alignas(GYRE_CACHE_LINE) struct gyre_list qpairs;
+	struct gyre_list pending;
 	unsigned int pending_count;
 	struct gyre_list *free_requests[GYRE_NVME_TRTYPE_TCP + 1]; /* by transport */
 	uint64_t admin_connects, io_connects;
@@ -172,10 +170,6 @@ typedef uint16_t nvmf_handler(struct nvmf_request *request);
 
 /* chore.c */
 
-/* Runs work under the control lock, in order. Any thread. */
-void nvmf_chore_post(struct gyre_work *work);
-/* gyre_control_wait, for a condition that a chore brings about. */
-bool nvmf_chore_wait(uint64_t deadline);
 /* Carry an executing request elsewhere, and call then with it. */
 void nvmf_request_to_control(struct nvmf_request *request, void (*then)(struct nvmf_request *));
 void nvmf_request_to_core(struct nvmf_request *request, unsigned int core,

@@ -1,7 +1,12 @@
 /* A queue pair's life on its reactor: its signals, its deadlines, and its one way to end. */
 #include "nvmf/security.h"
+#include "nvmf/share.h"
 
 #define UNCONNECTED_DEPTH 4
+/* A connection that anyone could have opened gets enough for Connect and authentication. */
+#define STRANGER_SHARE ((size_t)16 << 10)
+
+struct nvmf_core nvmf_cores[GYRE_MAX_CPUS];
 
 static atomic_uint qpair_count;
 
@@ -53,9 +58,9 @@ void nvmf_qpair_retire(struct nvmf_qpair *qpair)
 	if (qpair->qid)
 		nvmf_cores[qpair->core].completed += qpair->completed;
 	if (qpair->qid || !qpair->ctrlr)
-		nvmf_unpick_core(qpair->core);
+		placement_unpick(qpair->core);
 	qpair->teardown.fn = leave;
-	nvmf_chore_post(&qpair->teardown);
+	chore_post(&qpair->teardown);
 }
 
 static void close_qpair(struct gyre_work *work)
@@ -127,6 +132,8 @@ void nvmf_qpair_attach(struct nvmf_qpair *qpair)
 	qpair->mail.fn = take_signals;
 	qpair->connect_deadline = gyre_now() + nvmf_pending_timeout(qpair);
 	gyre_list_init(&qpair->share.waiting);
+	qpair->share.ops = &nvmf_share_ops;
+	qpair->share.limit = STRANGER_SHARE;
 	nvmf_qpair_join_core(qpair);
 	nvmf_pending_add(qpair);
 	atomic_fetch_add(&qpair->port->references, 1);
@@ -159,7 +166,7 @@ int nvmf_qpairs_drop(const struct nvmf_port *port, uint64_t deadline, struct gyr
 
 	nvmf_qpairs_disconnect(port);
 	while ((left = port ? atomic_load(&port->references) - 1 : atomic_load(&qpair_count)))
-		if (!nvmf_chore_wait(deadline))
+		if (!chore_wait(deadline))
 			return gyre_fail(
 				err, -ETIMEDOUT,
 				"%u connections are closed, but a device still has their I/O",

@@ -147,11 +147,12 @@ void rdma_accept_request(struct nvmf_port *port, struct rdma_cm_id *id,
 	conn->qpair.port = port;
 	conn->options = options;
 	conn->queue.id = id;
-	core = nvmf_pick_core(
+	core = placement_pick(
+		nvmf_excluded,
 		sock_nics_node(&port->nics, (union sock_address *)rdma_get_local_addr(id)));
 	depth = GYRE_MIN(data->hsqsize + 1U, depth_limit(options, data->qid));
 	if (conn_open(conn, core, depth, &err)) {
-		nvmf_unpick_core(core);
+		placement_unpick(core);
 		conn_free(conn);
 		reject(id, RDMA_REJECT_NO_RESOURCES, err.message);
 		return;

@@ -120,7 +120,7 @@ void rdma_command_complete(struct nvmf_request *base)
 /* The adapter reaches only the pool. A connection that holds nothing goes first there. */
 bool rdma_command_admit(struct nvmf_request *base)
 {
-	return nvmf_request_start(base, NVMF_MEMORY_POOL);
+	return nvmf_request_start(base, SHARE_POOL);
 }
 
 static uint16_t take_descriptors(struct rdma_request *request, const void *list, unsigned int count,
@@ -194,13 +194,13 @@ static void start_in_capsule(struct rdma_conn *conn, struct rdma_request *reques
 		nvmf_request_execute(base);
 		return;
 	}
-	taken = nvmf_memory_take_now(base, NVMF_MEMORY_POOL);
+	taken = nvmf_memory_take_now(base, SHARE_POOL);
 	if (taken)
 		memcpy(base->data.iov_base, data, base->data.iov_len);
 	rdma_conn_return(conn, capsule);
 	if (!taken)
 		nvmf_request_fail(base, GYRE_STATUS_INTERNAL_ERROR);
-	else if (base->memory == NVMF_MEMORY_STAGED)
+	else if (base->memory == SHARE_STAGED)
 		wait_for_buffer(conn, base);
 	else
 		nvmf_request_execute(base);

@@ -74,7 +74,7 @@ static int measure(void *unused)
 	*load = (struct balance_core){
 		.busy = BALANCE_FULL * (info.busy_ns - sample->busy_ns) /
 			(info.busy_ns + info.idle_ns - sample->total_ns + 1),
-		.excluded = atomic_load(&nvmf_cores[core].excluded),
+		.excluded = atomic_load(&nvmf_excluded[core]),
 	};
 	*sample = (struct sample){ info.busy_ns, info.busy_ns + info.idle_ns, 0 };
 	gyre_list_for_each(struct nvmf_qpair, qpair, my_qpairs(), core_link) {

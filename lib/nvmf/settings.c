@@ -6,6 +6,7 @@
 
 #define DEFAULT_MAX_SUBSYSTEMS 4096
 
+atomic_bool nvmf_excluded[GYRE_MAX_CPUS];
 struct nvmf_settings nvmf_settings = { .max_subsystems = DEFAULT_MAX_SUBSYSTEMS };
 
 struct config_args {
@@ -72,7 +73,7 @@ static int use_cpus(const char *mask, struct gyre_error *err)
 		chosen[core] = true;
 	}
 	for (unsigned int core = 0; core < gyre_core_count(); core++)
-		atomic_store(&nvmf_cores[core].excluded, !chosen[core]);
+		atomic_store(&nvmf_excluded[core], !chosen[core]);
 	return 0;
 }
 

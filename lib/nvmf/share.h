@@ -7,14 +7,7 @@
 
 #include "nvmf/transport.h"
 
-/* Where a request's data points. */
-enum nvmf_memory {
-	NVMF_MEMORY_NONE, /* nowhere, or at memory that needs no care */
-	NVMF_MEMORY_POOL,
-	NVMF_MEMORY_HEAP,
-	NVMF_MEMORY_STAGED, /* in-capsule data on the heap, until the pool has a buffer */
-	NVMF_MEMORY_LOAN,   /* the device's own, until the end of this pass */
-};
+extern const struct share_ops nvmf_share_ops;
 
 /* The transport's whole request, from its core's cache: so an idle connection holds none. */
 struct nvmf_request *nvmf_request_alloc(struct nvmf_qpair *qpair);
@@ -31,23 +24,25 @@ static inline bool nvmf_qpair_is_overrun(const struct nvmf_qpair *qpair, uint32_
 	       GYRE_MAX(qpair->depth, qpair->port->transport->options.max_queue_depth) + slack;
 }
 
-/* Whether the connection's share has room for this request's data. */
-bool nvmf_share_allows(const struct nvmf_request *request);
+static inline bool nvmf_share_allows(const struct nvmf_request *request)
+{
+	return share_allows(&request->qpair->share, request->data.iov_len);
+}
 
 /* Records that the data now points at memory of this kind. */
-void nvmf_memory_adopt(struct nvmf_request *request, enum nvmf_memory kind, void *memory);
+void nvmf_memory_adopt(struct nvmf_request *request, enum share_memory kind, void *memory);
 /* Allocates from the pool or the heap for the data, or returns false. */
-bool nvmf_memory_take(struct nvmf_request *request, enum nvmf_memory kind);
+bool nvmf_memory_take(struct nvmf_request *request, enum share_memory kind);
 /* For data that is here already: of this kind if the share allows, and else staged. */
-bool nvmf_memory_take_now(struct nvmf_request *request, enum nvmf_memory kind);
+bool nvmf_memory_take_now(struct nvmf_request *request, enum share_memory kind);
 void nvmf_memory_release(struct nvmf_request *request);
 
 /* Gives it a buffer of this kind and fetches or executes it; false if it has to wait for one. */
-bool nvmf_request_start(struct nvmf_request *request, enum nvmf_memory kind);
+bool nvmf_request_start(struct nvmf_request *request, enum share_memory kind);
 
 static inline bool nvmf_share_has_waiting(const struct nvmf_qpair *qpair)
 {
-	return !gyre_list_empty(&qpair->share.waiting);
+	return share_has_waiting(&qpair->share);
 }
 
 /* The transport calls nvmf_share_admit soon after, and whenever it has given buffers back. */
@@ -56,8 +51,11 @@ static inline void nvmf_request_wait(struct nvmf_request *request)
 	gyre_list_append(&request->qpair->share.waiting, &request->link);
 }
 
-/* Starts waiting requests, oldest first, as far as there are buffers. */
-void nvmf_share_admit(struct nvmf_qpair *qpair);
+static inline void nvmf_share_admit(struct nvmf_qpair *qpair)
+{
+	share_admit(&qpair->share);
+}
+
 /* Aborts the command if it waits, and says whether it did. Any other's data may be on the way. */
 bool nvmf_share_abort(struct nvmf_qpair *qpair, uint16_t cid);
 /* Frees the waiting requests. */

@@ -7,6 +7,7 @@
 
 #include "nvme/tcp_wire.h"
 #include "nvmf/share.h"
+#include "serve/stall.h"
 
 struct tcp_request {
 	struct nvmf_request base;
@@ -21,12 +22,6 @@ struct tcp_request {
 		uint32_t header_digest;
 	} tail;
 	union tcp_pdu head;
-};
-
-/* Something that only the host can move along, and how long it has stood still. */
-struct tcp_stall {
-	uint64_t progress;
-	unsigned int ticks;
 };
 
 struct tcp_conn {
@@ -48,7 +43,7 @@ struct tcp_conn {
 	struct gyre_timer *watchdog;
 	bool watched;
 	uint64_t bytes_received, bytes_transferred;
-	struct tcp_stall pdu_stall, transfer_stall, send_stall;
+	struct stall pdu_stall, transfer_stall, send_stall;
 };
 
 static inline struct tcp_conn *tcp_conn_of(struct nvmf_qpair *qpair)

@@ -130,9 +130,9 @@ void tcp_fetch(struct nvmf_request *base)
 }
 
 /* Admin commands and Connect must not wait behind data, so they keep out of the pool. */
-static enum nvmf_memory usual_memory(const struct tcp_conn *conn)
+static enum share_memory usual_memory(const struct tcp_conn *conn)
 {
-	return conn->qpair.qid ? NVMF_MEMORY_POOL : NVMF_MEMORY_HEAP;
+	return conn->qpair.qid ? SHARE_POOL : SHARE_HEAP;
 }
 
 static bool borrow(struct tcp_conn *conn, struct nvmf_request *request)
@@ -144,7 +144,7 @@ static bool borrow(struct tcp_conn *conn, struct nvmf_request *request)
 	if ((conn->wire.digests & TCP_FLAG_DDGST) || conn->blocked ||
 	    sock_zerocopy_takes(&conn->wire.sender.zerocopy, request->data.iov_len))
 		return false;
-	nvmf_memory_adopt(request, NVMF_MEMORY_LOAN, NULL);
+	nvmf_memory_adopt(request, SHARE_LOAN, NULL);
 	if (nvmf_request_read_in_place(request, false))
 		return true;
 	nvmf_memory_release(request);
@@ -171,7 +171,7 @@ static void data_arrived(struct tcp_conn *conn, struct tcp_request *request)
 {
 	if (gyre_unlikely(request->damaged))
 		nvmf_request_fail(&request->base, GYRE_STATUS_TRANSIENT_TRANSPORT_ERROR);
-	else if (gyre_unlikely(request->base.memory == NVMF_MEMORY_STAGED))
+	else if (gyre_unlikely(request->base.memory == SHARE_STAGED))
 		join_waiting(conn, request);
 	else
 		nvmf_request_execute(&request->base);

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #define LANDING_POLL_NS GYRE_NS_PER_MS
-#define STALL_TICKS	4
 
 static void log_end(const struct tcp_conn *conn, enum gyre_log_level level, const char *why,
 		    const char *detail)
@@ -88,13 +87,6 @@ static void watch_host(struct tcp_conn *conn)
 static uint64_t send_progress(const struct tcp_conn *conn)
 {
 	return conn->wire.sender.total + conn->wire.sender.zerocopy.landings;
-}
-
-static bool has_stalled(struct tcp_stall *stall, bool owed, uint64_t progress)
-{
-	stall->ticks = owed && progress == stall->progress ? stall->ticks + 1 : 0;
-	stall->progress = progress;
-	return stall->ticks >= STALL_TICKS;
 }
 
 static void watchdog_tick(void *arg)

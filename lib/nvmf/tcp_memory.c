@@ -1,8 +1,6 @@
 /* The memory of TCP requests: the structures, and data that a device has lent. */
 #include "nvmf/tcp.h"
 
-#include <string.h>
-
 struct tcp_request *tcp_request_alloc(struct tcp_conn *conn)
 {
 	struct nvmf_request *base = nvmf_request_alloc(&conn->qpair);
@@ -24,16 +22,12 @@ bool tcp_loans_repay(struct tcp_conn *conn)
 	     message && conn->qpair.share.loans; message = message->next) {
 		struct nvmf_request *request =
 			&gyre_container_of(message, struct tcp_request, message)->base;
-		const void *loan = request->data.iov_base;
 
-		if (request->memory != NVMF_MEMORY_LOAN)
+		if (request->memory != SHARE_LOAN)
 			continue;
-		/* There is no time to wait for the pool. */
-		nvmf_memory_release(request);
-		if (!nvmf_memory_take(request, NVMF_MEMORY_POOL) &&
-		    !nvmf_memory_take(request, NVMF_MEMORY_HEAP))
+		request->memory = share_repay(&conn->qpair.share, &request->data);
+		if (request->memory == SHARE_NONE)
 			return false;
-		memcpy(request->data.iov_base, loan, request->data.iov_len);
 	}
 	return true;
 }

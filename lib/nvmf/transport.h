@@ -5,7 +5,8 @@
 #ifndef NVMF_TRANSPORT_H
 #define NVMF_TRANSPORT_H
 
-#include "sock/sock.h"
+#include "serve/placement.h"
+#include "serve/share.h"
 
 #include <gyre/bdev.h>
 #include <gyre/buffer.h>
@@ -125,16 +126,6 @@ struct nvmf_io_counts {
 	_Atomic uint64_t media_errors;
 };
 
-/* What a connection holds and waits for; see share.h. */
-struct nvmf_share {
-	struct gyre_list **cache;	  /* the top of its core's free requests */
-	size_t held;			  /* bytes of buffers and loans */
-	uint32_t requests, loans;	  /* wherever they are */
-	struct gyre_list waiting;	  /* those without a buffer, oldest first */
-	struct gyre_buffer_waiter waiter; /* for the first of them, if its size is not 0 */
-	bool paused;			  /* nothing gets a buffer */
-};
-
 struct nvmf_qpair {
 	/* The transport zeroes the structure and sets these, before it attaches. */
 	const struct nvmf_transport_ops *ops;
@@ -154,7 +145,7 @@ struct nvmf_qpair {
 	struct nvmf_ns *_Atomic *namespaces;
 	uint64_t completed;
 	struct nvmf_io_counts counts;
-	struct nvmf_share share;
+	struct share share;
 
 	atomic_uint core;
 	struct gyre_list core_link;
@@ -211,7 +202,7 @@ struct nvmf_request {
 	uint32_t step;
 	uint16_t status;
 
-	uint8_t memory;	       /* an enum nvmf_memory */
+	uint8_t memory;	       /* an enum share_memory */
 	struct gyre_list link; /* while it waits or is cached; at other times the transport's */
 };
 
@@ -229,14 +220,9 @@ static inline enum nvmf_direction nvmf_command_direction(const struct gyre_nvme_
 	return (command->opcode == 0x7f ? command->nsid : command->opcode) & 3;
 }
 
-/*
- * The core that should take a new connection, which counts as its load from now on. Attach the
- * queue pair there, or else unpick. node is the NIC's, or GYRE_ANY_NODE. Any thread.
+/* The cores that poll_groups_mask leaves out. Attach a queue pair where it was picked, or unpick.
  */
-unsigned int nvmf_pick_core(int node);
-/* Likewise, but connections with one sock_placement_id stay together. The accepting core only. */
-unsigned int nvmf_pick_core_by_id(enum sock_placement placement, int id, int node);
-void nvmf_unpick_core(unsigned int core);
+extern atomic_bool nvmf_excluded[GYRE_MAX_CPUS];
 
 /*
  * The rest is for the queue pair's reactor. A transport attaches each new queue pair, and from

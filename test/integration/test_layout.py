@@ -18,6 +18,7 @@ ROWS = [
     {"http"},
     {"sock", "rdma"},
     {"nvme"},
+    {"serve"},
     {"bdev"},
     {"nvmf"},
     {"blob"},

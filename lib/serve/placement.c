@@ -1,6 +1,7 @@
 /* Which core takes a new connection. */
-#include "nvmf/nvmf.h"
+#include "serve/placement.h"
 
+#include <gyre/reactor.h>
 #include <limits.h>
 
 /* A core on another node than the NIC's is chosen only if it has two connections fewer. */
@@ -8,7 +9,8 @@
 #define REMOTE_WEIGHT 3
 #define GROUPS	      256
 
-struct nvmf_core nvmf_cores[GYRE_MAX_CPUS];
+/* Connections that carry I/O or may come to. */
+static atomic_uint loads[GYRE_MAX_CPUS];
 
 static struct gyre_core_info core_info(unsigned int core)
 {
@@ -18,18 +20,18 @@ static struct gyre_core_info core_info(unsigned int core)
 	return info;
 }
 
-static bool takes_connections(unsigned int core)
+static bool takes_connections(const atomic_bool *excluded, unsigned int core)
 {
-	return core < gyre_core_count() && !atomic_load(&nvmf_cores[core].excluded);
+	return core < gyre_core_count() && !(excluded && atomic_load(&excluded[core]));
 }
 
-static unsigned int pick(unsigned int core)
+unsigned int placement_pin(unsigned int core)
 {
-	atomic_fetch_add(&nvmf_cores[core].load, 1);
+	atomic_fetch_add(&loads[core], 1);
 	return core;
 }
 
-unsigned int nvmf_pick_core(int node)
+unsigned int placement_pick(const atomic_bool *excluded, int node)
 {
 	static atomic_uint last;
 	unsigned int count = gyre_core_count(), first = atomic_load(&last) + 1;
@@ -38,20 +40,21 @@ unsigned int nvmf_pick_core(int node)
 	/* Ties go round, which spreads the admin queues too. */
 	for (unsigned int i = 0; i < count; i++) {
 		unsigned int core = (first + i) % count;
-		unsigned int cost = LOAD_WEIGHT * atomic_load(&nvmf_cores[core].load);
+		unsigned int cost = LOAD_WEIGHT * atomic_load(&loads[core]);
 
 		if (node != GYRE_ANY_NODE && core_info(core).node != node)
 			cost += REMOTE_WEIGHT;
-		if (cost < least && takes_connections(core)) {
+		if (cost < least && takes_connections(excluded, core)) {
 			best = core;
 			least = cost;
 		}
 	}
 	atomic_store(&last, best);
-	return pick(best);
+	return placement_pin(best);
 }
 
-unsigned int nvmf_pick_core_by_id(enum sock_placement placement, int id, int node)
+unsigned int placement_pick_by_id(const atomic_bool *excluded, enum sock_placement placement,
+				  int id, int node)
 {
 	/* Ids that collide only lose their core; a NIC's are consecutive, so few do. */
 	static struct group {
@@ -62,20 +65,21 @@ unsigned int nvmf_pick_core_by_id(enum sock_placement placement, int id, int nod
 	struct group *group;
 
 	if (id < 0)
-		return nvmf_pick_core(node);
+		return placement_pick(excluded, node);
 	for (unsigned int core = 0; placement == SOCK_PLACE_BY_CPU && core < gyre_core_count();
 	     core++) {
-		if ((int)core_info(core).cpu == id && takes_connections(core))
-			return pick(core);
+		if ((int)core_info(core).cpu == id && takes_connections(excluded, core))
+			return placement_pin(core);
 	}
 	group = &groups[id % GROUPS];
-	if (group->placement == placement && group->id == id && takes_connections(group->core))
-		return pick(group->core);
-	*group = (struct group){ placement, id, nvmf_pick_core(node) };
+	if (group->placement == placement && group->id == id &&
+	    takes_connections(excluded, group->core))
+		return placement_pin(group->core);
+	*group = (struct group){ placement, id, placement_pick(excluded, node) };
 	return group->core;
 }
 
-void nvmf_unpick_core(unsigned int core)
+void placement_unpick(unsigned int core)
 {
-	atomic_fetch_sub(&nvmf_cores[core].load, 1);
+	atomic_fetch_sub(&loads[core], 1);
 }
