@@ -1,4 +1,5 @@
-/* Poll groups. A few queue pairs are read directly; among many, epoll picks those with input. */
+/* Poll groups. Few or busy queue pairs are read directly; otherwise epoll picks those with input.
+ */
 #include "nvme/qpair.h"
 
 #include <stdlib.h>
@@ -8,13 +9,17 @@
 /* Up to this many, an empty read of each costs less than asking which have input. */
 #define HANDFUL	   4
 #define MAX_EVENTS 64
+/* A group is hot while it completes a command for each member in this time, and never sleeps. */
+#define HEAT_WINDOW_NS (2 * GYRE_NS_PER_MS)
 
 struct gyre_nvme_group {
 	struct gyre_list members;
 	struct gyre_list *cursor; /* the next to be polled, while a poll runs */
 	unsigned int count, busy;
+	unsigned int heat; /* completions in this window, since any sleep */
+	uint64_t window_end;
 	int epoll;
-	bool slept, doomed;
+	bool slept, hot, doomed;
 };
 
 int gyre_nvme_group_create(struct gyre_nvme_group **group, struct gyre_error *err)
@@ -93,13 +98,25 @@ void gyre_nvme_group_destroy(struct gyre_nvme_group *group)
 	free(group);
 }
 
+/* Leaving epoll spares the sender of every packet a callback. */
+static void take_temperature(struct gyre_nvme_group *group, uint64_t now)
+{
+	group->hot = group->heat >= group->count && now < group->window_end + HEAT_WINDOW_NS;
+	group->heat = 0;
+	group->window_end = now + HEAT_WINDOW_NS;
+	if (group->hot)
+		gyre_list_for_each(struct gyre_nvme_qpair, qpair, &group->members, link)
+			set_watch(qpair, 0);
+}
+
 static void mark_ready(struct gyre_nvme_group *group)
 {
 	struct epoll_event events[MAX_EVENTS];
 	bool any_watched = false;
 	int count;
 
-	if (group->count <= HANDFUL || (!group->slept && group->busy && group->busy <= HANDFUL)) {
+	if (group->count <= HANDFUL || group->hot ||
+	    (!group->slept && group->busy && group->busy <= HANDFUL)) {
 		gyre_list_for_each(struct gyre_nvme_qpair, qpair, &group->members, link)
 			qpair->ready = group->count <= HANDFUL || qpair->outstanding;
 		return;
@@ -120,6 +137,8 @@ unsigned int gyre_nvme_group_poll(struct gyre_nvme_group *group, uint64_t now)
 
 	if (group->cursor)
 		return 0;
+	if (group->count > HANDFUL && now >= group->window_end)
+		take_temperature(group, now);
 	mark_ready(group);
 	group->slept = false;
 	/* A callback may remove any member. */
@@ -128,9 +147,14 @@ unsigned int gyre_nvme_group_poll(struct gyre_nvme_group *group, uint64_t now)
 			gyre_container_of(group->cursor, struct gyre_nvme_qpair, link);
 
 		group->cursor = qpair->link.next;
-		if (qpair->ready || nvme_qpair_has_work(qpair) || now >= nvme_qpair_deadline(qpair))
-			count += gyre_nvme_qpair_poll(qpair, now);
+		if (!qpair->ready && !nvme_qpair_has_work(qpair) &&
+		    now < nvme_qpair_deadline(qpair))
+			continue;
+		/* Among many, later callbacks add to its batch, and each batch costs a packet. */
+		count += group->count > HANDFUL ? nvme_qpair_poll_unflushed(qpair, now)
+						: gyre_nvme_qpair_poll(qpair, now);
 	}
+	group->heat += count;
 	group->cursor = NULL;
 
 	group->busy = 0;
@@ -147,6 +171,8 @@ void gyre_nvme_group_get_wait(struct gyre_nvme_group *group, struct gyre_nvme_wa
 {
 	*wait = (struct gyre_nvme_wait){ .fd = group->epoll, .deadline = GYRE_NEVER };
 	group->slept = true;
+	group->hot = false;
+	group->heat = 0;
 	watch_members(group, true);
 	gyre_list_for_each(struct gyre_nvme_qpair, qpair, &group->members, link) {
 		uint64_t deadline = nvme_qpair_deadline(qpair);

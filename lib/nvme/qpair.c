@@ -66,7 +66,8 @@ void gyre_nvme_qpair_flush(struct gyre_nvme_qpair *qpair)
 		qpair->transport->flush(qpair);
 }
 
-unsigned int gyre_nvme_qpair_poll(struct gyre_nvme_qpair *qpair, uint64_t now)
+static inline __attribute__((always_inline)) unsigned int poll_qpair(struct gyre_nvme_qpair *qpair,
+								     uint64_t now, bool flush)
 {
 	unsigned int count;
 
@@ -79,9 +80,19 @@ unsigned int gyre_nvme_qpair_poll(struct gyre_nvme_qpair *qpair, uint64_t now)
 	count = run_callbacks(qpair);
 	if (gyre_unlikely(qpair->doomed))
 		gyre_nvme_qpair_destroy(qpair);
-	else
+	else if (flush)
 		gyre_nvme_qpair_flush(qpair);
 	return count;
+}
+
+unsigned int gyre_nvme_qpair_poll(struct gyre_nvme_qpair *qpair, uint64_t now)
+{
+	return poll_qpair(qpair, now, true);
+}
+
+unsigned int nvme_qpair_poll_unflushed(struct gyre_nvme_qpair *qpair, uint64_t now)
+{
+	return poll_qpair(qpair, now, false);
 }
 
 void gyre_nvme_qpair_get_wait(struct gyre_nvme_qpair *qpair, struct gyre_nvme_wait *wait)

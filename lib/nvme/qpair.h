@@ -139,6 +139,9 @@ struct gyre_nvme_qpair *nvme_qpair_alloc(struct gyre_nvme_ctrlr *ctrlr, uint16_t
 /* If it cannot be opened, the queue pair has failed. */
 int nvme_qpair_open(struct gyre_nvme_qpair *qpair, struct gyre_error *err);
 
+/* gyre_nvme_qpair_poll, for a caller that flushes later. */
+unsigned int nvme_qpair_poll_unflushed(struct gyre_nvme_qpair *qpair, uint64_t now);
+
 /* Disconnects, and runs callbacks until no request is left. */
 void nvme_qpair_drain(struct gyre_nvme_qpair *qpair);
 

@@ -82,6 +82,8 @@ static int tcp_open(struct gyre_nvme_qpair *qpair, struct gyre_error *err)
 		return rc;
 	qpair->fd = rc;
 	tcp_wire_init(&host->wire, qpair->fd, &handshake_ops);
+	host->stage.enabled = qpair->qid != 0;
+	host->wire.sender.stage = &host->stage;
 	rc = handshake(host, err);
 	if (!rc)
 		rc = nvme_fabrics_connect(qpair, err);
@@ -147,6 +149,7 @@ static void tcp_close(struct gyre_nvme_qpair *qpair)
 {
 	if (qpair->fd >= 0)
 		close(qpair->fd);
+	sock_stage_destroy(&tcp_host_of(qpair)->stage);
 	free(tcp_host_of(qpair)->transfers);
 }
 

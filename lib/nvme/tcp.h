@@ -16,6 +16,7 @@ struct tcp_transfer {
 	uint32_t offset, length; /* of the command's data in message.iov */
 	uint32_t moved;		 /* the bytes that are received, or queued to be sent */
 	uint32_t solicited;	 /* where the data that the last R2T asked for ends */
+	uint64_t sent_until;	 /* where its last PDU ends in the stream */
 	uint16_t status;
 	uint16_t ttag;
 	bool to_host;
@@ -34,6 +35,7 @@ struct tcp_host {
 	struct tcp_transfer *transfers;
 	uint32_t in_capsule_max, maxh2cdata;
 	struct tcp_wire wire;
+	struct sock_stage stage;
 	bool initialized; /* the ICResp has come */
 	union sock_address address;
 	struct sock_message greeting;

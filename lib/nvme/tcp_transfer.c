@@ -80,6 +80,9 @@ static void finish(struct tcp_host *host, struct tcp_transfer *transfer, uint16_
 		transfer->answered = true;
 		return;
 	}
+	/* A command can fail unread, but not succeed. */
+	if (gyre_likely(!status))
+		sock_stage_prove(&host->stage, transfer->sent_until);
 	nvme_slot_finish(&host->qpair, slot_of(transfer), status, result);
 }
 
@@ -89,6 +92,7 @@ static void message_sent(struct sock_message *message)
 	struct tcp_host *host = transfer->host;
 
 	transfer->sending = false;
+	transfer->sent_until = sock_sender_position(&host->wire.sender);
 	if (gyre_unlikely(transfer->answered))
 		finish(host, transfer, 0, 0);
 	else if (transfer->moved < transfer->solicited && !host->qpair.error.code)

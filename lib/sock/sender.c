@@ -8,7 +8,7 @@
 #define BATCH_IOVS    256
 #define BATCH_FRAMING 8192
 /* Gathering more than a socket is likely to take is wasted work. */
-#define BATCH_BYTES ((size_t)1 << 20)
+#define BATCH_BYTES ((size_t)2 << 20)
 
 struct batch {
 	size_t count, framing_used, bytes;
@@ -144,15 +144,32 @@ static ssize_t write_without_copy(struct sock_sender *sender, int fd, struct bat
 	return written;
 }
 
+static ssize_t write_best_way(struct sock_sender *sender, int fd, struct batch *batch)
+{
+	if (batch->zerocopy)
+		return write_without_copy(sender, fd, batch);
+	if (batch->bytes >= SOCK_STAGE_MIN && sender->stage && sender->stage->enabled &&
+	    sock_stage_take(sender->stage, sender->total, batch->iov, batch->bytes))
+		return (ssize_t)batch->bytes;
+	return write_batch(fd, batch, 0);
+}
+
 int sock_sender_flush(struct sock_sender *sender, int fd)
 {
-	while (sender->first) {
+	for (;;) {
 		struct batch batch;
 		ssize_t written;
 
+		if (sender->stage && sock_stage_is_waiting(sender->stage)) {
+			int rc = sock_stage_push(sender->stage, fd);
+
+			if (rc)
+				return rc;
+		}
+		if (!sender->first)
+			return 0;
 		gather(&batch, sender);
-		written = batch.zerocopy ? write_without_copy(sender, fd, &batch)
-					 : write_batch(fd, &batch, 0);
+		written = write_best_way(sender, fd, &batch);
 		if (written < 0)
 			return errno == EINTR || errno == ENOBUFS ? -EAGAIN : -errno;
 		sender->total += written;
@@ -164,7 +181,6 @@ int sock_sender_flush(struct sock_sender *sender, int fd)
 		if ((size_t)written < batch.bytes)
 			return -EAGAIN;
 	}
-	return 0;
 }
 
 void sock_sender_drop(struct sock_sender *sender)

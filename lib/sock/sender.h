@@ -1,7 +1,8 @@
-/* A socket's outgoing messages, written many to a system call. It owns no memory. */
+/* A socket's outgoing messages, written many to a system call. */
 #ifndef SOCK_SENDER_H
 #define SOCK_SENDER_H
 
+#include "sock/stage.h"
 #include "sock/zerocopy.h"
 
 #include <gyre/util.h>
@@ -25,6 +26,7 @@ struct sock_sender {
 	size_t progress; /* bytes of the first message that are written */
 	uint64_t total;	 /* bytes ever written */
 	struct sock_zerocopy zerocopy;
+	struct sock_stage *stage; /* optional */
 };
 
 static inline void sock_sender_queue(struct sock_sender *sender, struct sock_message *message)
@@ -35,6 +37,12 @@ static inline void sock_sender_queue(struct sock_sender *sender, struct sock_mes
 	else
 		sender->first = message;
 	sender->last = message;
+}
+
+/* Within a sent callback, where that message ends in the stream. */
+static inline uint64_t sock_sender_position(const struct sock_sender *sender)
+{
+	return sender->total - sender->progress;
 }
 
 /* 0 once all is written, -EAGAIN if the socket is full, or another -errno if it is broken. */
