@@ -9,6 +9,8 @@
 #define BATCH_FRAMING 8192
 /* Gathering more than a socket is likely to take is wasted work. */
 #define BATCH_BYTES ((size_t)2 << 20)
+/* Less where it is staged, since the peer waits meanwhile. */
+#define STAGED_BYTES ((size_t)256 << 10)
 
 struct batch {
 	size_t count, framing_used, bytes;
@@ -71,14 +73,14 @@ static bool add_payload(struct batch *batch, const struct sock_message *message)
 	return !left;
 }
 
-static void gather(struct batch *batch, const struct sock_sender *sender)
+static void gather(struct batch *batch, const struct sock_sender *sender, size_t enough)
 {
 	bool has_payload = false;
 
 	batch->count = batch->framing_used = batch->bytes = 0;
 	batch->skip = sender->progress;
 	batch->in_framing = batch->zerocopy = false;
-	for (struct sock_message *message = sender->first; message && batch->bytes < BATCH_BYTES;
+	for (struct sock_message *message = sender->first; message && batch->bytes < enough;
 	     message = message->next) {
 		if (gyre_unlikely(sender->zerocopy.threshold) && message->length) {
 			bool zerocopy = sock_zerocopy_takes(&sender->zerocopy, message->length);
@@ -144,11 +146,16 @@ static ssize_t write_without_copy(struct sock_sender *sender, int fd, struct bat
 	return written;
 }
 
+static bool stages(const struct sock_sender *sender)
+{
+	return sender->stage && sender->stage->enabled;
+}
+
 static ssize_t write_best_way(struct sock_sender *sender, int fd, struct batch *batch)
 {
 	if (batch->zerocopy)
 		return write_without_copy(sender, fd, batch);
-	if (batch->bytes >= SOCK_STAGE_MIN && sender->stage && sender->stage->enabled &&
+	if (batch->bytes >= SOCK_STAGE_MIN && stages(sender) &&
 	    sock_stage_take(sender->stage, sender->total, batch->iov, batch->bytes))
 		return (ssize_t)batch->bytes;
 	return write_batch(fd, batch, 0);
@@ -168,7 +175,7 @@ int sock_sender_flush(struct sock_sender *sender, int fd)
 		}
 		if (!sender->first)
 			return 0;
-		gather(&batch, sender);
+		gather(&batch, sender, stages(sender) ? STAGED_BYTES : BATCH_BYTES);
 		written = write_best_way(sender, fd, &batch);
 		if (written < 0)
 			return errno == EINTR || errno == ENOBUFS ? -EAGAIN : -errno;

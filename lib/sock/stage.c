@@ -4,14 +4,19 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #define RING_SIZE ((size_t)4 << 20)
 #define PIPE_SIZE (1 << 20)
 /* Bounds the process's memory, and its share of the pipe space that Linux allows one user. */
-#define RINGS_MAX 16
+#define RINGS_MAX  16
+#define STREAM_MIN (32u << 10)
 
 static atomic_uint rings;
 
@@ -66,6 +71,26 @@ static struct iovec span(const struct sock_stage *stage, uint64_t from, uint64_t
 	return (struct iovec){ stage->ring + offset, GYRE_MIN(to - from, RING_SIZE - offset) };
 }
 
+/* Large pieces bypass the cache: this core never reads them, and owning their lines costs most. */
+static void copy_in(char *to, const char *from, size_t size)
+{
+#ifdef __SSE2__
+	if (size >= STREAM_MIN) {
+		size_t done = -(uintptr_t)to % GYRE_CACHE_LINE;
+		size_t end = size - (size - done) % GYRE_CACHE_LINE;
+
+		memcpy(to, from, done);
+		for (; done < end; done += sizeof(__m128i))
+			_mm_stream_si128((void *)(to + done),
+					 _mm_loadu_si128((const void *)(from + done)));
+		_mm_sfence();
+		memcpy(to + end, from + end, size - end);
+		return;
+	}
+#endif
+	memcpy(to, from, size);
+}
+
 bool sock_stage_take(struct sock_stage *stage, uint64_t position, const struct iovec *iov,
 		     size_t length)
 {
@@ -77,9 +102,10 @@ bool sock_stage_take(struct sock_stage *stage, uint64_t position, const struct i
 	stage->end = position + length;
 	while (position < stage->end) {
 		struct iovec room = span(stage, position, stage->end);
+		struct iovec piece = gyre_iov_next(&cursor, room.iov_len);
 
-		gyre_iov_gather(room.iov_base, &cursor, room.iov_len);
-		position += room.iov_len;
+		copy_in(room.iov_base, piece.iov_base, piece.iov_len);
+		position += piece.iov_len;
 	}
 	return true;
 }
