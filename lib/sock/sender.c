@@ -10,7 +10,7 @@
 /* Gathering more than a socket is likely to take is wasted work. */
 #define BATCH_BYTES ((size_t)2 << 20)
 /* Less where it is staged, since the peer waits meanwhile. */
-#define STAGED_BYTES ((size_t)256 << 10)
+#define STAGED_BYTES ((size_t)512 << 10)
 
 struct batch {
 	size_t count, framing_used, bytes;
