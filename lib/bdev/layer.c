@@ -17,7 +17,11 @@ struct layer {
 	bool started;	  /* its stop has yet to be called */
 	uint64_t offered; /* the last appearance that it has answered */
 	char *failure;	  /* why it did not start on a base that exists */
+	struct gyre_list waiting_link;
 };
+
+/* Those without a base, so that a new bdev is not shown to every layer that has one. */
+static struct gyre_list waiting = GYRE_LIST_INIT(waiting);
 
 const struct gyre_param gyre_layer_params[] = {
 	GYRE_PARAM(struct gyre_layer_args, base_bdev_name, "-b",
@@ -54,9 +58,12 @@ static int layer_stop(void *owner, struct gyre_error *err)
 		layer->type.stop(&layer->public);
 	layer->started = false;
 	rc = gyre_bdev_close(layer->public.base, err);
-	if (!rc)
-		layer->public.base = NULL;
-	return rc;
+	if (rc)
+		return rc;
+	layer->public.base = NULL;
+	if (gyre_list_empty(&layer->waiting_link))
+		gyre_list_append(&waiting, &layer->waiting_link);
+	return 0;
 }
 
 static void on_base_event(void *arg, enum gyre_bdev_event event)
@@ -119,6 +126,7 @@ static int layer_start(struct layer *layer, struct gyre_bdev *base, struct gyre_
 
 	if (rc)
 		return rc;
+	gyre_list_remove(&layer->waiting_link);
 	gyre_bdev_inherit(&info, &public->base, 1, NULL);
 	info.name = args_of(layer)->name;
 	info.product = layer->type.product;
@@ -137,6 +145,7 @@ static void layer_release(void *owner)
 {
 	struct layer *layer = owner;
 
+	gyre_list_remove(&layer->waiting_link);
 	gyre_args_free(layer->public.args);
 	free(layer->bdevs);
 	free(layer->failure);
@@ -192,6 +201,7 @@ int gyre_layer_create(const struct gyre_layer_type *type, const void *all_args,
 	layer = calloc(1, sizeof(*layer));
 	if (!layer)
 		return gyre_fail_nomem(err);
+	gyre_list_init(&layer->waiting_link);
 	layer->identity = type;
 	sized_import(&layer->type, sizeof(layer->type), type);
 	layer->public.args = gyre_args_copy(type->params, args);
@@ -203,6 +213,7 @@ int gyre_layer_create(const struct gyre_layer_type *type, const void *all_args,
 		return rc;
 	}
 	args_of(layer)->name = gyre_object_name(layer->object);
+	gyre_list_append(&waiting, &layer->waiting_link);
 
 	base = awaited_base(layer);
 	if (!base)
@@ -245,18 +256,23 @@ static void offer(struct layer *layer)
 	gyre_object_unlock(layer->object);
 }
 
+static struct layer *next_to_offer(const struct gyre_bdev *base, uint64_t appearance)
+{
+	gyre_list_for_each(struct layer, layer, &waiting, waiting_link)
+		if (layer->offered < appearance && awaited_base(layer) == base)
+			return layer;
+	return NULL;
+}
+
 static void base_appeared(struct gyre_bdev *base)
 {
 	static uint64_t appearances;
 	uint64_t appearance = ++appearances;
 
 	/* An offer waits, and so the search starts afresh after each. */
-	for (struct layer *layer = NULL; (layer = layer_next(layer));) {
-		if (layer->offered < appearance && awaited_base(layer) == base) {
-			layer->offered = appearance;
-			offer(layer);
-			layer = NULL;
-		}
+	for (struct layer *layer; (layer = next_to_offer(base, appearance));) {
+		layer->offered = appearance;
+		offer(layer);
 	}
 }
 

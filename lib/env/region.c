@@ -124,11 +124,20 @@ void region_unmap(struct region *region)
 	free(region);
 }
 
+static struct region *holder(struct gyre_list *link, const void *address)
+{
+	struct region *region = gyre_container_of(link, struct region, link);
+
+	return (uintptr_t)address - (uintptr_t)region->start < region->size ? region : NULL;
+}
+
+/* From both ends: the heaps are among the oldest, and a shutdown frees the newest first. */
 struct region *region_find(const void *address)
 {
-	gyre_list_for_each(struct region, region, &regions, link) {
-		if ((uintptr_t)address - (uintptr_t)region->start < region->size)
-			return region;
-	}
-	return NULL;
+	struct gyre_list *older = regions.next, *newer = regions.prev;
+	struct region *found = NULL;
+
+	for (; !found && older != &regions; older = older->next, newer = newer->prev)
+		found = holder(older, address) ?: holder(newer, address);
+	return found;
 }

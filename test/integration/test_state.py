@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import resource
 import socket
+import subprocess
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +115,58 @@ def test_every_change_that_was_answered_survives_a_crash_among_many_clients(star
     for each in clients:
         each.result()
     assert set(answered) <= names(start())
+
+
+SPY = """
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int fsync(int fd)
+{
+    struct stat status;
+
+    fstat(fd, &status);
+    dprintf(2, "spy: sync-%s\\n", S_ISDIR(status.st_mode) ? "folder" : "file");
+    return access("fail", F_OK) ? syscall(SYS_fsync, fd) : syscall(SYS_fsync, -1);
+}
+
+int renameat(int from_dir, const char *from, int to_dir, const char *to)
+{
+    dprintf(2, "spy: rename\\n");
+    return syscall(SYS_renameat2, from_dir, from, to_dir, to, 0);
+}
+
+ssize_t send(int fd, const void *data, size_t size, int flags)
+{
+    dprintf(2, "spy: reply\\n");
+    return syscall(SYS_sendto, fd, data, size, flags, NULL, 0);
+}
+"""
+
+
+def test_the_file_and_its_folder_are_synced_before_the_reply(
+    start_target: Start, state: Path, tmp_path: Path
+) -> None:
+    spy = tmp_path / "spy.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", spy], input=SPY.encode(), check=True)
+    asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    environment = os.environ | {"LD_PRELOAD": str(spy), "ASAN_OPTIONS": asan}
+    tgt = start_target("--state", state, env=environment)
+
+    def steps(method: str, **params: Any) -> list[str]:
+        earlier = len(tgt.log())
+        with suppress(RpcError):
+            tgt.rpc(method, **params)
+        return re.findall(r"spy: (.*)", tgt.log()[earlier:])
+
+    assert steps("bdev_null_create", **null("A")) == ["sync-file", "rename", "sync-folder", "reply"]
+    assert steps("bdev_null_create", **null("A")) == steps("bdev_get_bdevs") == ["reply"]
+    (tmp_path / "fail").touch()
+    assert steps("bdev_null_create", **null("B")) == ["sync-file", "reply"]
+    assert not tgt.rpc("state_get_status")["saved"]
 
 
 def test_a_loaded_config_is_saved_even_if_it_stops_halfway(start: Start) -> None:
