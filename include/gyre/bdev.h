@@ -171,6 +171,22 @@ struct gyre_bdev *gyre_bdev_of(const struct gyre_bdev_handle *handle);
  */
 void gyre_bdev_submit(struct gyre_bdev_handle *handle, struct gyre_bdev_request *request);
 
+/*
+ * Runs a compare and, if it succeeds, a write of the same blocks. No other request to this bdev, on
+ * any core, touches them in between. Only write's done is called; if the compare fails, both have
+ * its status. A bdev runs one pair at a time, each after the I/O in flight, so this is for locks
+ * and not for bulk data. A layer must not use it on its base. Reactor only.
+ */
+void gyre_bdev_compare_and_write(struct gyre_bdev_handle *handle, struct gyre_bdev_request *compare,
+				 struct gyre_bdev_request *write);
+
+/*
+ * Waits until done has returned for each request that was submitted through the handle before now.
+ * Later ones are not held up. -ETIMEDOUT after GYRE_DRAIN_TIMEOUT. Do not close the handle, or
+ * drain it again, meanwhile. Control call.
+ */
+int gyre_bdev_drain(struct gyre_bdev_handle *handle, struct gyre_error *err);
+
 /* Runs a request on some core, waits, and returns its status. Ignores done. Control call. */
 uint16_t gyre_bdev_execute(struct gyre_bdev_handle *handle,
 			   const struct gyre_bdev_request *request);

@@ -14,16 +14,20 @@ static void write_io_types(struct gyre_json_writer *writer, const struct gyre_bd
 {
 	static const char *const always[] = { "read", "flush", "reset", "compare" };
 	static const char *const never[] = {
-		"nvme_admin",	 "nvme_io",	    "nvme_io_md",	   "zcopy",
-		"get_zone_info", "zone_management", "zone_append",	   "compare_and_write",
-		"abort",	 "seek_hole",	    "seek_data",	   "copy",
-		"nvme_iov_md",	 "nvme_nssr",	    "write_uncorrectable",
+		"nvme_admin",	 "nvme_io",
+		"nvme_io_md",	 "zcopy",
+		"get_zone_info", "zone_management",
+		"zone_append",	 "abort",
+		"seek_hole",	 "seek_data",
+		"copy",		 "nvme_iov_md",
+		"nvme_nssr",	 "write_uncorrectable",
 	};
 
 	gyre_json_begin_object(writer, "supported_io_types");
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(always); i++)
 		gyre_json_bool(writer, always[i], true);
 	gyre_json_bool(writer, "write", !info->read_only);
+	gyre_json_bool(writer, "compare_and_write", !info->read_only);
 	gyre_json_bool(writer, "write_zeroes", !info->read_only);
 	gyre_json_bool(writer, "unmap", !info->read_only && device_limit(info, GYRE_BDEV_UNMAP));
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(never); i++)

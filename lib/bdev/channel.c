@@ -60,6 +60,7 @@ static bool channel_init(struct channel *channel, const struct gyre_bdev *bdev)
 	channel->max_segments = info->max_segments ? info->max_segments : UINT32_MAX;
 	channel->emulate_fua = info->volatile_cache && !info->fua;
 	channel->lends = bdev->possible_shortcuts & GYRE_BDEV_LENDS_READS;
+	channel->shortcut_mask = UINT8_MAX;
 	channel->active = 1;
 	gyre_list_init(&channel->holds);
 	channel_choose_path(channel);

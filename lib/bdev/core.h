@@ -27,7 +27,26 @@ struct gyre_bdev_lane {
 	uint32_t ops;  /* those that it may submit; none once it is closed */
 	uint16_t id;   /* its handle's */
 	atomic_bool drained;
+	/* While it drains, a relief lane counts its new requests, and later ends as one of them. */
+	struct gyre_bdev_lane *relief, *relieved;
 } __attribute__((aligned(GYRE_CACHE_LINE)));
+
+/* A range of blocks that one core keeps requests off. */
+struct hold {
+	struct gyre_list link;
+	uint64_t first, end;
+	const struct gyre_bdev_request *exempt;
+	void (*in_force)(struct hold *hold); /* called once the earlier requests have ended */
+	bool drained;
+};
+
+/* The compare-and-write whose turn it is. */
+struct exchange {
+	struct gyre_bdev_request io;	/* its compare, and then its write */
+	struct gyre_bdev_request *pair; /* the caller's write; NULL between turns */
+	struct gyre_work_queue waiting; /* core 0's */
+	atomic_uint cores_left;
+};
 
 struct op_latency {
 	uint64_t ops, total, min, max;
@@ -44,6 +63,7 @@ struct channel {
 	uint64_t stretch_bits; /* blocks that agree in these have no boundary between them */
 	uint32_t boundary, max_segments;
 	_Atomic uint8_t shortcuts;
+	uint8_t shortcut_mask; /* none during a compare-and-write */
 	bool lends, emulate_fua, timing;
 
 	struct {
@@ -61,6 +81,8 @@ struct channel {
 	struct gyre_list holds; /* the ranges that are quiesced */
 	struct gyre_work_queue quiesced;
 	bool draining;
+	struct hold exchange_hold;
+	struct gyre_work exchange_mail;
 
 	void *idle_children;
 	struct gyre_work_queue childless;
@@ -88,6 +110,7 @@ struct gyre_bdev {
 	void *device;
 	struct channel *channels;
 	unsigned int cores;
+	struct exchange exchange;
 
 	/* The rest needs the control lock. */
 	struct gyre_object *object;
@@ -201,6 +224,12 @@ void handles_post(struct gyre_bdev *bdev, enum gyre_bdev_event event);
 void handles_deliver(struct gyre_bdev *bdev, enum gyre_bdev_event event);
 extern struct gyre_bdev_handle *handles_by_id[MAX_HANDLES + 1];
 
+/* drain.c */
+/* Its last reference has gone. */
+void lane_emptied(struct gyre_bdev_lane *lane);
+/* Waits until every lane has emptied. Needs the control lock. */
+int lanes_await(const struct gyre_bdev_handle *handle, struct gyre_error *err);
+
 /* submit.c */
 void lane_put(struct gyre_bdev_lane *lane);
 void channel_put(struct channel *channel);
@@ -218,7 +247,9 @@ void pieces_submit(struct channel *channel, struct gyre_bdev_request *request);
 /* format.c */
 void format_describe(const struct gyre_bdev_info *info, struct gyre_json_writer *writer);
 
-/* quiesce.c */
+/* quiesce.c: the first two are for the top of the channel's loop. */
+void hold_begin(struct channel *channel, struct hold *hold);
+void hold_end(struct channel *channel, struct hold *hold);
 bool quiesce_holds(const struct channel *channel, const struct gyre_bdev_request *request);
 void quiesce_drained(struct channel *channel);
 

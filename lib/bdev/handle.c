@@ -113,18 +113,10 @@ static int close_lane(void *arg)
 	return 0;
 }
 
-static bool is_drained(const struct gyre_bdev_handle *handle)
-{
-	for (unsigned int core = 0; core < handle->bdev->cores; core++)
-		if (!handle->lanes[core].drained)
-			return false;
-	return true;
-}
-
 int gyre_bdev_close(struct gyre_bdev_handle *handle, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
-	uint64_t deadline = gyre_clock() + GYRE_DRAIN_TIMEOUT;
+	int rc;
 
 	if (!handle)
 		return 0;
@@ -133,14 +125,10 @@ int gyre_bdev_close(struct gyre_bdev_handle *handle, struct gyre_error *err)
 		handle->closing = true;
 		gyre_run_on_all(close_lane, handle);
 	}
-	while (!is_drained(handle) && gyre_control_wait(deadline))
-		;
-	handle->stuck = !is_drained(handle);
-	if (handle->stuck)
-		return gyre_fail(
-			err, -ETIMEDOUT,
-			"bdev \"%s\" still has I/O in flight after %llu s; try again later",
-			handle->bdev->info.name, GYRE_DRAIN_TIMEOUT / GYRE_NS_PER_SEC);
+	rc = lanes_await(handle, err);
+	handle->stuck = rc;
+	if (rc)
+		return rc;
 
 	handles_by_id[handle->lanes[0].id] = NULL;
 	first_free_id = GYRE_MIN(first_free_id, handle->lanes[0].id);

@@ -7,18 +7,16 @@
 #include <gyre/bdev_layer.h>
 #include <stdlib.h>
 
-/* A pause on one core. */
-struct hold {
-	struct gyre_list link;
+struct pause_hold {
+	struct hold hold;
 	struct gyre_bdev_pause *pause;
-	bool drained;
 };
 
 struct gyre_bdev_pause {
 	struct gyre_bdev *bdev;
 	uint64_t first, end;
 	atomic_uint cores_left;
-	struct hold holds[];
+	struct pause_hold holds[];
 };
 
 bool quiesce_holds(const struct channel *channel, const struct gyre_bdev_request *request)
@@ -29,8 +27,8 @@ bool quiesce_holds(const struct channel *channel, const struct gyre_bdev_request
 	if (!op_has_range(request->op))
 		return false;
 	gyre_list_for_each(struct hold, hold, &channel->holds, link)
-		if (request->cursor < hold->pause->end &&
-		    request->cursor + request->blocks > hold->pause->first)
+		if (request->cursor < hold->end &&
+		    request->cursor + request->blocks > hold->first && request != hold->exempt)
 			return true;
 	return false;
 }
@@ -54,43 +52,61 @@ static void stop_draining(struct channel *channel)
 void quiesce_drained(struct channel *channel)
 {
 	gyre_list_for_each(struct hold, hold, &channel->holds, link) {
-		if (!hold->drained && !--hold->pause->cores_left)
-			gyre_control_notify();
+		if (!hold->drained)
+			hold->in_force(hold);
 		hold->drained = true;
 	}
 	stop_draining(channel);
 	release_parked(channel);
 }
 
-static int begin_on_core(void *arg)
+void hold_begin(struct channel *channel, struct hold *hold)
 {
-	struct gyre_bdev_pause *pause = arg;
-	struct channel *channel = channel_here(pause->bdev);
-	struct hold *hold = &pause->holds[gyre_core_current()];
-
-	hold->pause = pause;
 	gyre_list_append(&channel->holds, &hold->link);
 	channel_choose_path(channel);
 	if (!channel->draining) {
 		channel->draining = true;
 		channel_put(channel);
 	}
+}
+
+void hold_end(struct channel *channel, struct hold *hold)
+{
+	bool awaited = false;
+
+	gyre_list_remove(&hold->link);
+	gyre_list_for_each(struct hold, other, &channel->holds, link)
+		awaited |= !other->drained;
+	if (channel->draining && !awaited)
+		stop_draining(channel);
+	channel_choose_path(channel);
+	release_parked(channel);
+}
+
+static void paused_on_core(struct hold *hold)
+{
+	if (!--gyre_container_of(hold, struct pause_hold, hold)->pause->cores_left)
+		gyre_control_notify();
+}
+
+static int begin_on_core(void *arg)
+{
+	struct gyre_bdev_pause *pause = arg;
+	struct pause_hold *here = &pause->holds[gyre_core_current()];
+
+	*here = (struct pause_hold){
+		.hold = { .first = pause->first, .end = pause->end, .in_force = paused_on_core },
+		.pause = pause,
+	};
+	hold_begin(channel_here(pause->bdev), &here->hold);
 	return 0;
 }
 
 static int end_on_core(void *arg)
 {
 	struct gyre_bdev_pause *pause = arg;
-	struct channel *channel = channel_here(pause->bdev);
-	bool awaited = false;
 
-	gyre_list_remove(&pause->holds[gyre_core_current()].link);
-	gyre_list_for_each(struct hold, hold, &channel->holds, link)
-		awaited |= !hold->drained;
-	if (channel->draining && !awaited)
-		stop_draining(channel);
-	channel_choose_path(channel);
-	release_parked(channel);
+	hold_end(channel_here(pause->bdev), &pause->holds[gyre_core_current()].hold);
 	return 0;
 }
 
@@ -100,7 +116,7 @@ int gyre_bdev_quiesce(struct gyre_bdev *bdev, uint64_t lba, uint64_t blocks,
 	GYRE_CONTROL_CALL(err);
 	uint64_t deadline = gyre_clock() + GYRE_DRAIN_TIMEOUT;
 	struct gyre_bdev_pause *pause =
-		calloc(1, sizeof(*pause) + bdev->cores * sizeof(struct hold));
+		calloc(1, sizeof(*pause) + bdev->cores * sizeof(pause->holds[0]));
 	int rc;
 
 	if (!pause)

@@ -11,10 +11,8 @@ _Static_assert(sizeof(void *) != 8 || sizeof(struct gyre_bdev_request) == 2 * GY
 
 void lane_put(struct gyre_bdev_lane *lane)
 {
-	if (gyre_likely(--lane->refs))
-		return;
-	lane->drained = true; /* the closer may free the lane from here on */
-	gyre_control_notify();
+	if (gyre_unlikely(!--lane->refs))
+		lane_emptied(lane);
 }
 
 void channel_put(struct channel *channel)
@@ -191,11 +189,23 @@ void channel_readmit(struct channel *channel, struct gyre_bdev_request *request)
 	admit(channel, request);
 }
 
+/* A lane that drains allows no operation, which brings each new request here. */
+static const struct gyre_bdev_lane *divert(const struct gyre_bdev_lane *lane,
+					   struct gyre_bdev_request *request)
+{
+	if (request->lane == lane) {
+		request->lane->refs--;
+		request->lane = lane->relief;
+		request->lane->refs++;
+	}
+	return lane->relief;
+}
+
 static __attribute__((noinline)) void start_any(const struct gyre_bdev_lane *lane,
 						struct gyre_bdev_request *request)
 {
 	struct channel *channel = lane->channel;
-	uint16_t status = check(lane, request);
+	uint16_t status = check(lane->relief ? divert(lane, request) : lane, request);
 
 	if (status || (op_has_range(request->op) && !request->blocks)) {
 		gyre_bdev_complete(request, status);
@@ -321,6 +331,8 @@ void gyre_bdev_forward(struct gyre_bdev_handle *handle, struct gyre_bdev_request
 
 unsigned int gyre_bdev_shortcuts(const struct gyre_bdev_handle *handle)
 {
-	return atomic_load_explicit(&handle->lanes[gyre_core_current()].channel->shortcuts,
-				    memory_order_relaxed);
+	const struct channel *channel = handle->lanes[gyre_core_current()].channel;
+
+	return atomic_load_explicit(&channel->shortcuts, memory_order_relaxed) &
+	       channel->shortcut_mask;
 }
