@@ -438,6 +438,8 @@ enum gyre_nvme_feature {
 	GYRE_NVME_FEATURE_HOST_BEHAVIOR = 0x16,
 	GYRE_NVME_FEATURE_IOCS_PROFILE = 0x19,
 	GYRE_NVME_FEATURE_HOST_ID = 0x81,
+	GYRE_NVME_FEATURE_RESERVATION_MASK = 0x82,
+	GYRE_NVME_FEATURE_RESERVATION_PERSISTENCE = 0x83,
 };
 
 /* Bits 8 to 10 of Get Features' cdw10. */
@@ -460,6 +462,7 @@ enum gyre_nvme_log {
 	GYRE_NVME_LOG_ANA = 0x0c,
 	GYRE_NVME_LOG_FEATURE_EFFECTS = 0x12,
 	GYRE_NVME_LOG_DISCOVERY = 0x70,
+	GYRE_NVME_LOG_RESERVATION = 0x80,
 };
 
 struct gyre_nvme_error_entry {
@@ -530,6 +533,28 @@ struct gyre_nvme_ana_group {
 	uint8_t reserved17[15];
 };
 
+struct gyre_nvme_reservation_log {
+	uint64_t count;
+	uint8_t type, available, reserved10[2];
+	uint32_t nsid;
+	uint8_t reserved16[48];
+};
+
+/* Reservation Report's extended data. The registrants follow it. */
+struct gyre_nvme_reservation_data {
+	uint32_t gen;
+	uint8_t rtype, regctl[2], reserved7[2], ptpls;
+	uint8_t reserved10[54];
+};
+
+struct gyre_nvme_registrant_data {
+	uint16_t cntlid;
+	uint8_t rcsts, reserved3[5];
+	uint64_t rkey;
+	uint8_t hostid[16];
+	uint8_t reserved32[32];
+};
+
 enum gyre_nvme_trtype {
 	GYRE_NVME_TRTYPE_RDMA = 1,
 	GYRE_NVME_TRTYPE_FC = 2,
@@ -587,6 +612,7 @@ enum gyre_nvme_event {
 
 	GYRE_NVME_EVENT_NS_CHANGED = 2 | 0x00 << 8 | GYRE_NVME_LOG_CHANGED_NS << 16,
 	GYRE_NVME_EVENT_ANA_CHANGED = 2 | 0x03 << 8 | GYRE_NVME_LOG_ANA << 16,
+	GYRE_NVME_EVENT_RESERVATION_LOG = 6 | 0x00 << 8 | GYRE_NVME_LOG_RESERVATION << 16,
 	GYRE_NVME_EVENT_DISCOVERY_CHANGED = 2 | 0xf0 << 8 | GYRE_NVME_LOG_DISCOVERY << 16,
 };
 
@@ -612,6 +638,9 @@ static_assert(sizeof(struct gyre_nvme_firmware_log) == 512, "wire size");
 static_assert(sizeof(struct gyre_nvme_effects_log) == 4096, "wire size");
 static_assert(sizeof(struct gyre_nvme_ana_header) == 16, "wire size");
 static_assert(sizeof(struct gyre_nvme_ana_group) == 32, "wire size");
+static_assert(sizeof(struct gyre_nvme_reservation_log) == 64, "wire size");
+static_assert(sizeof(struct gyre_nvme_reservation_data) == 64, "wire size");
+static_assert(sizeof(struct gyre_nvme_registrant_data) == 64, "wire size");
 static_assert(sizeof(struct gyre_nvme_discovery_header) == 1024, "wire size");
 static_assert(sizeof(struct gyre_nvme_discovery_entry) == 1024, "wire size");
 

@@ -128,7 +128,7 @@ void nvmf_connect_complete(struct nvmf_qpair *qpair)
 	qpair->qid = qpair->member.qid;
 	nvmf_pending_remove(qpair);
 	if (qpair->qid) {
-		qpair->namespaces = ctrlr->subsystem->namespaces;
+		qpair->namespaces = ctrlr->direct;
 		qpair->nsid_limit = ctrlr->subsystem->options->max_namespaces;
 		gyre_timer_destroy(qpair->timer);
 		qpair->timer = NULL;

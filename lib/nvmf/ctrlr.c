@@ -1,5 +1,5 @@
 /* Controllers as the control side sees them: their ids, their members, and dropping those. */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +63,11 @@ uint16_t nvmf_ctrlr_create(struct nvmf_subsystem *subsystem, struct nvmf_qpair *
 	memcpy(&ctrlr->hostid, data->hostid, sizeof(ctrlr->hostid));
 	memcpy(ctrlr->hostnqn, data->hostnqn, sizeof(ctrlr->hostnqn));
 	ctrlr->generation = nvmf_discovery_generation();
+	ctrlr->admin = admin;
+	if (!nvmf_views_create(ctrlr)) {
+		free(ctrlr);
+		return GYRE_STATUS_CONNECT_CONTROLLER_BUSY;
+	}
 	gyre_list_init(&ctrlr->qpairs);
 	gyre_list_append(&subsystem->ctrlrs, &ctrlr->link);
 	nvmf_ctrlr_join(ctrlr, admin, 0);
@@ -136,6 +141,7 @@ void nvmf_ctrlr_leave(struct nvmf_qpair *qpair)
 	}
 	if (gyre_list_empty(&ctrlr->qpairs)) {
 		gyre_list_remove(&ctrlr->link);
+		free(ctrlr->views);
 		free(ctrlr);
 	}
 }

@@ -2,9 +2,11 @@
  * The discovery log. Each host's differs, so none is stored: a chore walks the subsystems and
  * writes just the part that was asked for. That keeps a change of configuration cheap.
  */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
 
 #include <string.h>
+
+#define MIN_ADMIN_QUEUE 32
 
 static _Atomic uint64_t generation = 1;
 
@@ -53,20 +55,54 @@ static bool port_address(const struct nvmf_qpair *qpair, const struct nvmf_port 
 	       sock_address_port(address) == sock_address_port(&qpair->local);
 }
 
+static void name_target(struct gyre_nvme_discovery_entry *entry, const char *nqn,
+			const union sock_address *address)
+{
+	struct sock_address_text text;
+
+	sock_address_format(address, &text);
+	/* An interface's name means nothing to the host. */
+	text.host[strcspn(text.host, "%")] = '\0';
+	entry->adrfam =
+		address->any.sa_family == AF_INET ? GYRE_NVME_ADRFAM_IPV4 : GYRE_NVME_ADRFAM_IPV6;
+	entry->cntlid = GYRE_NVME_CNTLID_DYNAMIC;
+	nvmf_pad(entry->trsvcid, sizeof(entry->trsvcid), text.port);
+	nvmf_pad(entry->traddr, sizeof(entry->traddr), text.host);
+	memcpy(entry->subnqn, nqn, strlen(nqn) + 1);
+}
+
+static void put_referral(struct nvmf_request *request, uint64_t position,
+			 const struct nvmf_referral *referral)
+{
+	/* A reliable connection through the RDMA connection manager, by any provider. */
+	static const uint8_t rdma_tsas[] = { 1, 1, 1 }, tls_1_3 = 2;
+	struct gyre_nvme_discovery_entry entry = {
+		.trtype = referral->trtype,
+		.subtype = strcmp(referral->subnqn, GYRE_NVME_DISCOVERY_NQN) == 0
+				   ? GYRE_NVME_SUBTYPE_REFERRAL
+				   : GYRE_NVME_SUBTYPE_NVM,
+		.treq = referral->secure_channel ? GYRE_NVME_TREQ_SECURE_REQUIRED
+						 : GYRE_NVME_TREQ_SECURE_NOT_REQUIRED,
+		.asqsz = MIN_ADMIN_QUEUE,
+	};
+
+	if (referral->trtype == GYRE_NVME_TRTYPE_RDMA)
+		memcpy(entry.tsas, rdma_tsas, sizeof(rdma_tsas));
+	else if (referral->secure_channel)
+		entry.tsas[0] = tls_1_3;
+	name_target(&entry, referral->subnqn, &referral->address);
+	nvmf_log_put(request, position, &entry, sizeof(entry));
+}
+
 static void put_entry(struct nvmf_request *request, uint64_t position,
 		      const struct nvmf_subsystem *subsystem, const struct nvmf_port *port,
 		      const union sock_address *address)
 {
-	const char *nqn = subsystem->options->nqn;
-	struct sock_address_text text;
 	struct gyre_nvme_discovery_entry entry = {
 		.trtype = port->transport->ops->trtype,
-		.adrfam = address->any.sa_family == AF_INET ? GYRE_NVME_ADRFAM_IPV4
-							    : GYRE_NVME_ADRFAM_IPV6,
 		.subtype = GYRE_NVME_SUBTYPE_NVM,
 		.treq = GYRE_NVME_TREQ_SECURE_NOT_REQUIRED | GYRE_NVME_TREQ_SQ_FLOW_OPTIONAL,
 		.portid = port->id,
-		.cntlid = GYRE_NVME_CNTLID_DYNAMIC,
 		.asqsz = port->transport->options.max_aq_depth,
 	};
 
@@ -76,13 +112,8 @@ static void put_entry(struct nvmf_request *request, uint64_t position,
 		if (!nvmf_settings.discovery_filter)
 			entry.eflags |= GYRE_NVME_EFLAGS_DUPLICATE;
 	}
-	sock_address_format(address, &text);
-	text.host[strcspn(text.host, "%")] =
-		'\0'; /* an interface's name means nothing to the host */
-	nvmf_pad(entry.trsvcid, sizeof(entry.trsvcid), text.port);
-	nvmf_pad(entry.traddr, sizeof(entry.traddr), text.host);
+	name_target(&entry, subsystem->options->nqn, address);
 	memcpy(entry.tsas, port->transport->ops->tsas, sizeof(port->transport->ops->tsas));
-	memcpy(entry.subnqn, nqn, strlen(nqn) + 1);
 	nvmf_log_put(request, position, &entry, sizeof(entry));
 }
 
@@ -90,10 +121,9 @@ static void log_written(struct nvmf_request *request)
 {
 	struct nvmf_ctrlr *ctrlr = request->qpair->ctrlr;
 
-	if (!(request->command.cdw10 & GYRE_NVME_LOG_RETAIN_EVENT)) {
+	if (!nvmf_log_retains(request))
 		ctrlr->generation = request->completion.result;
-		nvmf_events_unmask(ctrlr);
-	}
+	nvmf_events_log_read(request, NVMF_EVENT_DISCOVERY);
 	request->completion.result = 0;
 	nvmf_request_complete(request, GYRE_STATUS_SUCCESS);
 }
@@ -121,6 +151,9 @@ static void write_log(struct nvmf_request *request)
 			header.numrec++;
 		}
 	}
+	while ((object = gyre_object_next(&nvmf_referral_class, object)))
+		put_referral(request, sizeof(header) + header.numrec++ * entry_size,
+			     gyre_object_owner(object));
 	nvmf_log_put(request, 0, &header, sizeof(header));
 	request->completion.result = header.genctr; /* on loan, for the way home */
 	nvmf_request_to_core(request, qpair->core, log_written);

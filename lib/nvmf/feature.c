@@ -1,8 +1,10 @@
 /* Get Features and Set Features. None can be saved, since a controller ends with its host. */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
+#include "nvmf/reservation.h"
 
 #include <string.h>
 
+#define CAPABILITY_PER_NAMESPACE   (1U << 1)
 #define CAPABILITY_CHANGEABLE	   (1U << 2)
 #define HOST_BEHAVIOR_SIZE	   512
 #define HOST_ID_EXTENDED	   1
@@ -14,6 +16,12 @@
 #define TEMPERATURE_UNDER	   (1U << 20)
 #define TEMPERATURE_ALL_SENSORS	   (15U << 16)
 #define HEALTH_EVENTS		   0xff
+
+static bool is_per_namespace(unsigned int fid)
+{
+	return fid == GYRE_NVME_FEATURE_RESERVATION_MASK ||
+	       fid == GYRE_NVME_FEATURE_RESERVATION_PERSISTENCE;
+}
 
 bool nvmf_feature_supported(const struct nvmf_ctrlr *ctrlr, unsigned int fid)
 {
@@ -31,6 +39,8 @@ bool nvmf_feature_supported(const struct nvmf_ctrlr *ctrlr, unsigned int fid)
 	case GYRE_NVME_FEATURE_HOST_BEHAVIOR:
 	case GYRE_NVME_FEATURE_IOCS_PROFILE:
 	case GYRE_NVME_FEATURE_HOST_ID:
+	case GYRE_NVME_FEATURE_RESERVATION_MASK:
+	case GYRE_NVME_FEATURE_RESERVATION_PERSISTENCE:
 		return !ctrlr->subsystem->discovery;
 	default:
 		return false;
@@ -62,6 +72,7 @@ void nvmf_features_reset(struct nvmf_ctrlr *ctrlr)
 	for (unsigned int fid = 0; fid < NVMF_FEATURE_SLOTS; fid++)
 		ctrlr->features[fid] = default_value(ctrlr, fid);
 	ctrlr->under_temperature = 0;
+	nvmf_views_mute(ctrlr, 0);
 	atomic_store(&ctrlr->retry_delays, false);
 }
 
@@ -120,7 +131,8 @@ uint16_t nvmf_features_get(struct nvmf_request *request)
 		return NVMF_REFUSE(INVALID_FIELD);
 	switch (request->command.cdw10 >> 8 & 7) {
 	case GYRE_NVME_SELECT_CURRENT:
-		return get_current(request, fid);
+		return is_per_namespace(fid) ? nvmf_reservation_feature_get(request)
+					     : get_current(request, fid);
 	case GYRE_NVME_SELECT_DEFAULT:
 	case GYRE_NVME_SELECT_SAVED:
 		request->completion.result = default_value(ctrlr, fid);
@@ -128,6 +140,8 @@ uint16_t nvmf_features_get(struct nvmf_request *request)
 	case GYRE_NVME_SELECT_CAPABILITIES:
 		if (fid != GYRE_NVME_FEATURE_WRITE_CACHE && fid != GYRE_NVME_FEATURE_HOST_ID)
 			request->completion.result = CAPABILITY_CHANGEABLE;
+		if (is_per_namespace(fid))
+			request->completion.result |= CAPABILITY_PER_NAMESPACE;
 		return GYRE_STATUS_SUCCESS;
 	default:
 		return NVMF_REFUSE(INVALID_FIELD);
@@ -204,6 +218,10 @@ uint16_t nvmf_features_set(struct nvmf_request *request)
 		return value ? NVMF_REFUSE(INVALID_FIELD) : GYRE_STATUS_SUCCESS;
 	case GYRE_NVME_FEATURE_HOST_ID:
 		return NVMF_REFUSE(COMMAND_SEQUENCE_ERROR); /* Connect has set it */
+	case GYRE_NVME_FEATURE_RESERVATION_MASK:
+		return nvmf_reservation_set_mask(request);
+	case GYRE_NVME_FEATURE_RESERVATION_PERSISTENCE:
+		return nvmf_reservation_set_persistence(request);
 	case GYRE_NVME_FEATURE_ARBITRATION:
 	case GYRE_NVME_FEATURE_WRITE_ATOMICITY:
 		return keep(&ctrlr->features[fid], value, 0);

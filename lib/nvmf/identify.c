@@ -1,11 +1,21 @@
 /* The Identify command. Its buffer arrives zeroed. */
-#include "nvmf/nvmf.h"
+#include "nvmf/io.h"
 
 #include <string.h>
 
-#define ENTRY_SIZE(log2) ((log2) << 4 | (log2)) /* the largest and the smallest */
-#define ABORT_LIMIT	 4
-#define MAX_DMRL	 255
+#define ENTRY_SIZE(log2)     ((log2) << 4 | (log2)) /* the largest and the smallest */
+#define ABORT_LIMIT	     4
+#define MAX_DMRL	     255
+#define ANA_SECONDS	     10	  /* that a change may take; here it takes none */
+#define ANA_STATES	     0x07 /* optimized, non-optimized and inaccessible */
+#define COPY_FORMAT_0	     1
+#define RESCAP_PTPL	     0x01
+#define RESCAP_TYPES	     0xfe /* all six, and NVMe 1.3's meaning of Ignore Existing Key */
+#define MC_EXTENDED	     1
+#define DPC_FIRST	     (1 << 3)
+#define DPC_LAST	     (1 << 4)
+#define ELBAF_FORMAT_SHIFT   7
+#define GUARD_32_STORAGE_TAG 16 /* the least that the format allows; never checked */
 
 void nvmf_pad(char *field, size_t size, const char *text)
 {
@@ -50,7 +60,17 @@ static void identify_ctrlr(const struct nvmf_ctrlr *ctrlr, struct gyre_nvme_ctrl
 	data->cqes = ENTRY_SIZE(4);
 	data->nn = subsystem->max_namespaces;
 	data->oncs = GYRE_NVME_ONCS_COMPARE | GYRE_NVME_ONCS_DSM | GYRE_NVME_ONCS_WRITE_ZEROES |
-		     GYRE_NVME_ONCS_SAVE_SELECT;
+		     GYRE_NVME_ONCS_SAVE_SELECT | GYRE_NVME_ONCS_RESERVATIONS | GYRE_NVME_ONCS_COPY;
+	data->ocfs = COPY_FORMAT_0;
+	data->fuses = GYRE_NVME_FUSES_COMPARE_AND_WRITE;
+	data->ctratt |= GYRE_NVME_CTRATT_ELBAS;
+	if (subsystem->ana_reporting) {
+		data->cmic |= GYRE_NVME_CMIC_ANA;
+		data->anatt = ANA_SECONDS;
+		data->anacap = ANA_STATES;
+		data->anagrpmax = data->nanagrpid = nvmf_ana_groups(ctrlr->subsystem);
+		data->mnan = subsystem->max_namespaces;
+	}
 	/* Hosts read this once, and a device with a cache may be added later. */
 	data->vwc = GYRE_NVME_VWC_PRESENT | GYRE_NVME_VWC_FLUSH_ALL;
 	data->ioccsz = (sizeof(struct gyre_nvme_command) + options->in_capsule_data_size) / 16;
@@ -72,14 +92,60 @@ static uint8_t ns_attributes(const struct nvmf_ns *ns)
 	return ns->info->read_only ? GYRE_NVME_NSATTR_WRITE_PROTECTED : 0;
 }
 
-static void identify_ns(const struct nvmf_ns *ns, struct gyre_nvme_ns_data *data)
+static uint8_t ns_reservations(const struct nvmf_ns *ns)
+{
+	return RESCAP_TYPES | (ns->ptpl_file ? RESCAP_PTPL : 0);
+}
+
+static uint32_t ns_group(const struct nvmf_ctrlr *ctrlr, const struct nvmf_ns *ns)
+{
+	return ctrlr->subsystem->options->ana_reporting ? ctrlr->views[ns->nsid - 1].anagrpid : 0;
+}
+
+/* Fabrics can carry metadata only after each block's data. */
+static void identify_metadata(const struct gyre_dif_format *format, struct gyre_nvme_ns_data *data)
+{
+	data->lbaf[0].ms = format->md_size;
+	data->flbas = GYRE_NVME_FLBAS_EXTENDED;
+	data->mc = MC_EXTENDED;
+	if (!format->type)
+		return;
+	data->dpc = 1 << (format->type - 1) | (format->pi_first ? DPC_FIRST : DPC_LAST);
+	data->dps = format->type | (format->pi_first ? GYRE_NVME_DPS_FIRST : 0);
+}
+
+static void identify_nvm_ns(const struct nvmf_ctrlr *ctrlr, const struct nvmf_ns *ns,
+			    struct gyre_nvme_nvm_ns_data *data)
+{
+	const struct gyre_dif_format *format = &ns->info->dif;
+
+	if (nvmf_shows_metadata(ctrlr, ns) && format->type)
+		data->elbaf[0] =
+			format->pi_format << ELBAF_FORMAT_SHIFT |
+			(format->pi_format == GYRE_DIF_GUARD_32 ? GUARD_32_STORAGE_TAG : 0);
+}
+
+static void identify_ns(const struct nvmf_ctrlr *ctrlr, const struct nvmf_ns *ns,
+			struct gyre_nvme_ns_data *data)
 {
 	const struct gyre_bdev_info *info = ns->info;
-	uint32_t physical = info->physical_block_size / info->block_size;
+	uint32_t physical = info->physical_block_size >> ns->block_shift;
 
-	data->nsze = data->ncap = data->nuse = gyre_bdev_blocks(gyre_bdev_of(ns->handle));
-	data->nvmcap[0] = data->nsze << ns->block_shift;
-	data->nvmcap[1] = data->nsze >> (64 - ns->block_shift);
+	data->nsze = data->ncap = gyre_bdev_blocks(gyre_bdev_of(ns->handle));
+	if (ctrlr->views[ns->nsid - 1].ana_state != NVMF_ANA_INACCESSIBLE) {
+		data->nuse = data->nsze;
+		data->nvmcap[0] = data->nsze << ns->block_shift;
+		data->nvmcap[1] = data->nsze >> (64 - ns->block_shift);
+	}
+	if (nvmf_shows_metadata(ctrlr, ns))
+		identify_metadata(&info->dif, data);
+	data->anagrpid = ns_group(ctrlr, ns);
+	data->rescap = ns_reservations(ns);
+	data->nsfeat = GYRE_NVME_NSFEAT_ATOMICS;
+	data->nacwu = nvmf_fused_blocks(ctrlr, ns) - 1;
+	data->msrc = NVMF_COPY_RANGES - 1;
+	data->mssrl = GYRE_MIN(NVMF_COPY_RANGE_BLOCKS, NVMF_COPY_BYTES >> ns->block_shift);
+	data->mcl = NVMF_COPY_BYTES >> ns->block_shift;
 	data->lbaf[0].lbads = ns->block_shift;
 	data->nmic = GYRE_NVME_NMIC_SHARED;
 	data->dlfeat = info->unmap_zeroes ? GYRE_NVME_DLFEAT_READS_ZEROES : 0;
@@ -87,18 +153,20 @@ static void identify_ns(const struct nvmf_ns *ns, struct gyre_nvme_ns_data *data
 	if (info->boundary <= UINT16_MAX)
 		data->noiob = info->boundary;
 	if (physical > 1 && physical - 1 <= UINT16_MAX) {
-		data->nsfeat = GYRE_NVME_NSFEAT_OPTPERF;
+		data->nsfeat |= GYRE_NVME_NSFEAT_OPTPERF;
 		data->npwg = data->npwa = data->npdg = data->npda = data->nows = physical - 1;
 	}
 	memcpy(data->nguid, &ns->nguid.value, sizeof(data->nguid));
 	memcpy(data->eui64, &ns->eui64.value, sizeof(data->eui64));
 }
 
-static void identify_independent_ns(const struct nvmf_ns *ns,
+static void identify_independent_ns(const struct nvmf_ctrlr *ctrlr, const struct nvmf_ns *ns,
 				    struct gyre_nvme_independent_ns_data *data)
 {
 	data->nmic = GYRE_NVME_NMIC_SHARED;
 	data->nsattr = ns_attributes(ns);
+	data->anagrpid = ns_group(ctrlr, ns);
+	data->rescap = ns_reservations(ns);
 	data->nstat = GYRE_NVME_NSTAT_READY;
 }
 
@@ -120,37 +188,37 @@ static void list_descriptors(const struct nvmf_ns *ns, uint8_t *at)
 	put_descriptor(at, GYRE_NVME_NIDT_CSI, &csi, sizeof(csi));
 }
 
-static uint16_t list_active(const struct nvmf_subsystem *subsystem, uint32_t after, uint32_t *list)
+static uint16_t list_active(const struct nvmf_ctrlr *ctrlr, uint32_t after, uint32_t *list)
 {
 	unsigned int count = 0;
 
 	if (after >= GYRE_NVME_NSID_ALL - 1)
 		return NVMF_REFUSE(INVALID_NAMESPACE);
-	while (after < subsystem->options->max_namespaces && count < GYRE_NVME_NS_LIST_MAX)
-		if (nvmf_ns_find(subsystem, ++after))
+	while (after < ctrlr->subsystem->options->max_namespaces && count < GYRE_NVME_NS_LIST_MAX)
+		if (nvmf_ns_seen(ctrlr, ++after))
 			list[count++] = after;
 	return GYRE_STATUS_SUCCESS;
 }
 
-static uint16_t describe_ns(const struct nvmf_subsystem *subsystem, uint32_t nsid, uint8_t cns,
-			    void *data)
+static uint16_t describe_ns(const struct nvmf_ctrlr *ctrlr, uint32_t nsid, uint8_t cns, void *data)
 {
-	const struct nvmf_ns *ns = nvmf_ns_find(subsystem, nsid);
+	const struct nvmf_ns *ns = nvmf_ns_seen(ctrlr, nsid);
 
 	if (!ns) {
 		/* An NSID that is valid but not in use reads as zeroes, yet has no identifiers. */
-		if (nsid - 1 < subsystem->options->max_namespaces &&
+		if (nsid - 1 < ctrlr->subsystem->options->max_namespaces &&
 		    cns != GYRE_NVME_CNS_NS_DESCRIPTORS)
 			return GYRE_STATUS_SUCCESS;
 		return NVMF_REFUSE(INVALID_NAMESPACE);
 	}
-	/* Without protection information, the command set's own structure is all zeroes. */
 	if (cns == GYRE_NVME_CNS_NS)
-		identify_ns(ns, data);
+		identify_ns(ctrlr, ns, data);
+	else if (cns == GYRE_NVME_CNS_IOCS_NS)
+		identify_nvm_ns(ctrlr, ns, data);
 	else if (cns == GYRE_NVME_CNS_NS_DESCRIPTORS)
 		list_descriptors(ns, data);
 	else if (cns == GYRE_NVME_CNS_INDEPENDENT_NS)
-		identify_independent_ns(ns, data);
+		identify_independent_ns(ctrlr, ns, data);
 	return GYRE_STATUS_SUCCESS;
 }
 
@@ -181,12 +249,12 @@ uint16_t nvmf_identify(struct nvmf_request *request)
 		return GYRE_STATUS_SUCCESS;
 	case GYRE_NVME_CNS_ACTIVE_NS_LIST:
 	case GYRE_NVME_CNS_IOCS_ACTIVE_NS_LIST:
-		return list_active(subsystem, request->command.nsid, data);
+		return list_active(ctrlr, request->command.nsid, data);
 	case GYRE_NVME_CNS_NS:
 	case GYRE_NVME_CNS_NS_DESCRIPTORS:
 	case GYRE_NVME_CNS_IOCS_NS:
 	case GYRE_NVME_CNS_INDEPENDENT_NS:
-		return describe_ns(subsystem, request->command.nsid, cns, data);
+		return describe_ns(ctrlr, request->command.nsid, cns, data);
 	default:
 		return NVMF_REFUSE(INVALID_FIELD);
 	}

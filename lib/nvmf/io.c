@@ -1,14 +1,11 @@
-/* Where every command enters and leaves the core, and the NVM command set. */
-#include "nvmf/nvmf.h"
+/* Where every command enters and leaves the core, and the short way of plain reads and writes. */
+#include "nvmf/io.h"
+
+#include "nvmf/reservation.h"
 
 #define STATUS_CRD1	  0x0800
 #define STATUS_TYPE_MASK  0x700
 #define STATUS_TYPE_MEDIA 0x200
-
-static inline struct nvmf_request *request_of(struct gyre_bdev_request *io)
-{
-	return gyre_container_of(io, struct nvmf_request, io);
-}
 
 static inline void begin(struct nvmf_request *request)
 {
@@ -38,6 +35,8 @@ void nvmf_request_complete(struct nvmf_request *request, uint16_t status)
 {
 	struct nvmf_qpair *qpair = request->qpair;
 
+	if (request->command.flags & GYRE_NVME_FUSE_MASK)
+		nvmf_fused_leave(request);
 	if (status) {
 		gyre_debug(nvmf_log, "queue %u: opcode 0x%02x, NSID %u: %s", qpair->qid,
 			   request->command.opcode, request->command.nsid,
@@ -58,21 +57,6 @@ void nvmf_request_fail(struct nvmf_request *request, uint16_t status)
 	nvmf_request_complete(request, status);
 }
 
-static inline uint64_t command_lba(const struct gyre_nvme_command *command)
-{
-	return (uint64_t)command->cdw11 << 32 | command->cdw10;
-}
-
-static inline uint64_t command_blocks(const struct gyre_nvme_command *command)
-{
-	return (command->cdw12 & 0xffff) + 1;
-}
-
-static inline unsigned int command_fua(const struct gyre_nvme_command *command)
-{
-	return command->cdw12 & GYRE_NVME_RW_FUA ? GYRE_BDEV_FUA : 0;
-}
-
 static inline const struct nvmf_ns *command_ns(const struct nvmf_request *request)
 {
 	const struct nvmf_qpair *qpair = request->qpair;
@@ -87,7 +71,7 @@ static inline const struct nvmf_ns *command_ns(const struct nvmf_request *reques
 
 static inline bool data_fits(const struct nvmf_request *request, const struct nvmf_ns *ns)
 {
-	return request->data.iov_len == command_blocks(&request->command) << ns->block_shift;
+	return request->data.iov_len == nvmf_command_blocks(&request->command) << ns->block_shift;
 }
 
 /* The namespace of a command that can go straight to its bdev, which checks the range. */
@@ -102,23 +86,20 @@ static inline const struct nvmf_ns *transfer_ns(const struct nvmf_request *reque
 
 static inline void transfer_done(struct gyre_bdev_request *io)
 {
-	struct nvmf_request *request = request_of(io);
-	struct nvmf_io_counts *counts = &request->qpair->counts;
-	bool written = io->op == GYRE_BDEV_WRITE;
+	struct nvmf_request *request = nvmf_request_of(io);
 
 	if (gyre_unlikely(io->status)) {
 		nvmf_request_complete(request, io->status);
 		return;
 	}
-	nvmf_count(&counts->moved[written].commands, 1);
-	nvmf_count(&counts->moved[written].bytes, request->data.iov_len);
+	nvmf_count_moved(request->qpair, io->op == GYRE_BDEV_WRITE, request->data.iov_len);
 	respond(request, GYRE_STATUS_SUCCESS);
 }
 
 static void borrow_done(struct gyre_bdev_request *io)
 {
 	if (gyre_likely(!io->status))
-		request_of(io)->data.iov_base = (void *)io->loan;
+		nvmf_request_of(io)->data.iov_base = (void *)io->loan;
 	transfer_done(io);
 }
 
@@ -128,13 +109,13 @@ static inline void transfer(struct nvmf_request *request, const struct nvmf_ns *
 	struct gyre_bdev_request *io = &request->io;
 
 	io->done = borrow ? borrow_done : transfer_done;
-	io->lba = command_lba(&request->command);
-	io->blocks = command_blocks(&request->command);
+	io->lba = nvmf_command_lba(&request->command);
+	io->blocks = nvmf_command_blocks(&request->command);
 	io->iov = borrow ? NULL : &request->data;
 	io->ext = NULL;
 	io->iovcnt = !borrow;
 	io->op = op;
-	io->flags = borrow ? GYRE_BDEV_BORROW : command_fua(&request->command);
+	io->flags = borrow ? GYRE_BDEV_BORROW : nvmf_command_fua(&request->command);
 	gyre_bdev_submit(ns->handle, io);
 }
 
@@ -163,157 +144,33 @@ bool nvmf_request_read_in_place(struct nvmf_request *request, bool immutable)
 	return true;
 }
 
-/* Submits an operation that has no data. */
-static uint16_t submit(struct nvmf_request *request, const struct nvmf_ns *ns,
-		       struct gyre_bdev_request io)
+static uint16_t change_reservation(struct nvmf_request *request, const struct nvmf_ns *ns)
 {
-	request->io = io;
-	gyre_bdev_submit(ns->handle, &request->io);
-	return NVMF_PENDING;
+	return nvmf_reservation_change(request);
 }
 
-static void io_done(struct gyre_bdev_request *io)
+static uint16_t report_reservation(struct nvmf_request *request, const struct nvmf_ns *ns)
 {
-	nvmf_request_complete(request_of(io), io->status);
-}
-
-static uint16_t io_transfer(struct nvmf_request *request, const struct nvmf_ns *ns)
-{
-	static const uint8_t ops[] = {
-		[GYRE_NVME_IO_READ] = GYRE_BDEV_READ,
-		[GYRE_NVME_IO_WRITE] = GYRE_BDEV_WRITE,
-		[GYRE_NVME_IO_COMPARE] = GYRE_BDEV_COMPARE,
-	};
-	uint64_t bytes = command_blocks(&request->command) << ns->block_shift;
-
-	if (bytes > request->qpair->ctrlr->transport->options.max_io_size)
-		return NVMF_REFUSE(INVALID_FIELD);
-	if (!data_fits(request, ns))
-		return NVMF_REFUSE(DATA_SGL_LENGTH_INVALID);
-	transfer(request, ns, ops[request->command.opcode], false);
-	return NVMF_PENDING;
-}
-
-static uint16_t io_flush(struct nvmf_request *request, const struct nvmf_ns *ns)
-{
-	if (ns->info->read_only)
-		return GYRE_STATUS_SUCCESS;
-	return submit(request, ns,
-		      (struct gyre_bdev_request){ .done = io_done, .op = GYRE_BDEV_FLUSH });
-}
-
-/* step is the last NSID that was looked at. A failure does not spare the other namespaces. */
-static void flush_next(struct gyre_bdev_request *io)
-{
-	struct nvmf_request *request = request_of(io);
-	const struct nvmf_subsystem *subsystem = request->qpair->ctrlr->subsystem;
-
-	/* One that was removed meanwhile is no longer the command's concern. */
-	if (!request->status && nvmf_ns_find(subsystem, request->step))
-		request->status = io->status;
-	while (request->step < subsystem->options->max_namespaces) {
-		const struct nvmf_ns *ns = nvmf_ns_find(subsystem, ++request->step);
-
-		if (ns && !ns->info->read_only) {
-			submit(request, ns,
-			       (struct gyre_bdev_request){ .done = flush_next,
-							   .op = GYRE_BDEV_FLUSH });
-			return;
-		}
-	}
-	request->then(request);
-}
-
-void nvmf_flush_all(struct nvmf_request *request, void (*then)(struct nvmf_request *))
-{
-	request->then = then;
-	request->step = 0;
-	request->status = GYRE_STATUS_SUCCESS;
-	flush_next(&request->io);
-}
-
-static void flush_all_done(struct nvmf_request *request)
-{
-	nvmf_request_complete(request, request->status);
-}
-
-static uint16_t io_write_zeroes(struct nvmf_request *request, const struct nvmf_ns *ns)
-{
-	const struct gyre_nvme_command *command = &request->command;
-	unsigned int wzsl = ns->subsystem->options->wzsl;
-
-	if (wzsl && command_blocks(command) << ns->block_shift > (uint64_t)NVMF_PAGE_SIZE << wzsl)
-		return NVMF_REFUSE(INVALID_FIELD);
-	return submit(request, ns,
-		      (struct gyre_bdev_request){ .done = io_done,
-						  .op = GYRE_BDEV_WRITE_ZEROES,
-						  .flags = command_fua(command),
-						  .lba = command_lba(command),
-						  .blocks = command_blocks(command) });
-}
-
-static unsigned int range_count(const struct nvmf_request *request)
-{
-	return (request->command.cdw10 & 0xff) + 1;
-}
-
-/* step is the next range. They go one at a time, so the command needs no memory of its own. */
-static void deallocate_next(struct gyre_bdev_request *io)
-{
-	struct nvmf_request *request = request_of(io);
-	const struct gyre_nvme_dsm_range *range = request->data.iov_base;
-	const struct nvmf_ns *ns = command_ns(request);
-	uint32_t dmrsl;
-
-	if (io->status || request->step == range_count(request)) {
-		nvmf_request_complete(request, io->status);
-		return;
-	}
-	if (!ns) {
-		nvmf_request_complete(request, NVMF_REFUSE(INVALID_NAMESPACE));
-		return;
-	}
-	range += request->step++;
-	dmrsl = ns->subsystem->options->dmrsl;
-	submit(request, ns,
-	       (struct gyre_bdev_request){ .done = deallocate_next,
-					   .op = GYRE_BDEV_UNMAP,
-					   .lba = range->length ? range->lba : 0,
-					   .blocks =
-						   GYRE_MIN(range->length, dmrsl ?: UINT32_MAX) });
-}
-
-static uint16_t io_dsm(struct nvmf_request *request, const struct nvmf_ns *ns)
-{
-	const struct gyre_nvme_dsm_range *ranges = request->data.iov_base;
-	uint64_t blocks = gyre_bdev_blocks(gyre_bdev_of(ns->handle));
-
-	/* Some hosts send a whole page, however few the ranges. */
-	if (request->data.iov_len < range_count(request) * sizeof(*ranges))
-		return NVMF_REFUSE(DATA_SGL_LENGTH_INVALID);
-	if (!(request->command.cdw11 & GYRE_NVME_DSM_DEALLOCATE))
-		return GYRE_STATUS_SUCCESS; /* only hints */
-	for (unsigned int i = 0; i < range_count(request); i++)
-		if (ranges[i].length &&
-		    (ranges[i].lba >= blocks || ranges[i].length > blocks - ranges[i].lba))
-			return NVMF_REFUSE(LBA_OUT_OF_RANGE);
-
-	request->step = 0;
-	request->io.status = GYRE_STATUS_SUCCESS;
-	deallocate_next(&request->io);
-	return NVMF_PENDING;
+	return nvmf_reservation_report(request);
 }
 
 static const struct {
 	uint16_t (*execute)(struct nvmf_request *request, const struct nvmf_ns *ns);
+	uint8_t rights;
 	uint32_t effects;
 } commands[] = {
-	[GYRE_NVME_IO_FLUSH] = { io_flush, 0 },
-	[GYRE_NVME_IO_WRITE] = { io_transfer, GYRE_NVME_EFFECT_CHANGES_BLOCKS },
-	[GYRE_NVME_IO_READ] = { io_transfer, 0 },
-	[GYRE_NVME_IO_COMPARE] = { io_transfer, 0 },
-	[GYRE_NVME_IO_WRITE_ZEROES] = { io_write_zeroes, GYRE_NVME_EFFECT_CHANGES_BLOCKS },
-	[GYRE_NVME_IO_DSM] = { io_dsm, GYRE_NVME_EFFECT_CHANGES_BLOCKS },
+	[GYRE_NVME_IO_FLUSH] = { nvmf_flush, NVMF_MAY_WRITE, 0 },
+	[GYRE_NVME_IO_WRITE] = { nvmf_transfer, NVMF_MAY_WRITE, GYRE_NVME_EFFECT_CHANGES_BLOCKS },
+	[GYRE_NVME_IO_READ] = { nvmf_transfer, NVMF_MAY_READ, 0 },
+	[GYRE_NVME_IO_COMPARE] = { nvmf_transfer, NVMF_MAY_READ, 0 },
+	[GYRE_NVME_IO_WRITE_ZEROES] = { nvmf_write_zeroes, NVMF_MAY_WRITE,
+					GYRE_NVME_EFFECT_CHANGES_BLOCKS },
+	[GYRE_NVME_IO_DSM] = { nvmf_dsm, NVMF_MAY_WRITE, GYRE_NVME_EFFECT_CHANGES_BLOCKS },
+	[GYRE_NVME_IO_RESERVATION_REGISTER] = { change_reservation, 0, 0 },
+	[GYRE_NVME_IO_RESERVATION_REPORT] = { report_reservation, 0, 0 },
+	[GYRE_NVME_IO_RESERVATION_ACQUIRE] = { change_reservation, 0, 0 },
+	[GYRE_NVME_IO_RESERVATION_RELEASE] = { change_reservation, 0, 0 },
+	[GYRE_NVME_IO_COPY] = { nvmf_copy, NVMF_MAY_WRITE, GYRE_NVME_EFFECT_CHANGES_BLOCKS },
 };
 
 void nvmf_io_effects(uint32_t effects[256])
@@ -323,13 +180,18 @@ void nvmf_io_effects(uint32_t effects[256])
 			effects[opcode] = GYRE_NVME_EFFECT_SUPPORTED | commands[opcode].effects;
 }
 
+static void flush_all_done(struct nvmf_request *request)
+{
+	nvmf_request_complete(request, request->status);
+}
+
 static uint16_t dispatch(struct nvmf_request *request)
 {
 	const struct gyre_nvme_command *command = &request->command;
-	const struct nvmf_ns *ns = command_ns(request);
+	struct nvmf_ns *ns;
 
 	if (command->flags & GYRE_NVME_FUSE_MASK)
-		return NVMF_REFUSE(INVALID_FIELD);
+		return nvmf_fused_execute(request);
 	if (!request->qpair->qid || command->opcode == GYRE_NVME_FABRICS)
 		return nvmf_admin_execute(request);
 	if (command->opcode >= GYRE_ARRAY_SIZE(commands) || !commands[command->opcode].execute)
@@ -338,9 +200,8 @@ static uint16_t dispatch(struct nvmf_request *request)
 		nvmf_flush_all(request, flush_all_done);
 		return NVMF_PENDING;
 	}
-	if (!ns)
-		return NVMF_REFUSE(INVALID_NAMESPACE);
-	return commands[command->opcode].execute(request, ns);
+	return nvmf_access(request, commands[command->opcode].rights, &ns)
+		       ?: commands[command->opcode].execute(request, ns);
 }
 
 /* Out of line, so that reads and writes do not pay for its registers. */

@@ -1,54 +1,13 @@
 /* The ports through which a subsystem can be reached, and their methods. */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
 
 #include <stdlib.h>
-#include <strings.h>
-
-struct address_args {
-	const char *trtype, *adrfam, *traddr, *trsvcid;
-};
 
 struct listener_args {
 	const char *nqn;
-	struct address_args listen_address;
+	struct nvmf_address_args listen_address;
+	struct nvmf_ana_args ana;
 };
-
-static const struct gyre_param address_params[] = {
-	GYRE_PARAM(struct address_args, trtype, "-t", "The transport: TCP or RDMA",
-		   .required = true),
-	GYRE_PARAM(struct address_args, adrfam, "-f",
-		   "The address family; by default, the address's own",
-		   .choices = GYRE_CHOICES("IPv4", "IPv6")),
-	GYRE_PARAM(struct address_args, traddr, "-a", "A local address; 0.0.0.0 or :: for all",
-		   .required = true),
-	GYRE_PARAM(struct address_args, trsvcid, "-s", "The port; 0 picks a free one",
-		   .def_text = "4420"),
-	{ 0 },
-};
-
-static struct address_args address_args(const struct nvmf_port *port,
-					const union sock_address *address,
-					struct sock_address_text *text)
-{
-	sock_address_format(address, text);
-	return (struct address_args){
-		.trtype = port->transport->ops->name,
-		.adrfam = address->any.sa_family == AF_INET ? "IPv4" : "IPv6",
-		.traddr = text->host,
-		.trsvcid = text->port,
-	};
-}
-
-void nvmf_address_write(struct gyre_json_writer *writer, const char *key,
-			const struct nvmf_port *port, const union sock_address *address)
-{
-	struct sock_address_text text;
-	struct address_args args = address_args(port, address, &text);
-
-	gyre_json_begin_object(writer, key);
-	gyre_args_write(writer, address_params, &args);
-	gyre_json_end(writer);
-}
 
 void nvmf_listeners_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer)
 {
@@ -56,8 +15,9 @@ void nvmf_listeners_save(const struct nvmf_subsystem *subsystem, struct gyre_jso
 		struct sock_address_text text;
 		struct listener_args args = {
 			.nqn = subsystem->options->nqn,
-			.listen_address =
-				address_args(listener->port, &listener->port->address, &text),
+			.listen_address = nvmf_address_args(listener->port->transport->ops->name,
+							    &listener->port->address, &text),
+			.ana = nvmf_ana_args(listener),
 		};
 
 		gyre_rpc_save_call(writer, "nvmf_subsystem_add_listener", &args);
@@ -74,7 +34,8 @@ struct nvmf_listener *nvmf_listener_find(const struct nvmf_subsystem *subsystem,
 }
 
 static int listener_add(struct nvmf_subsystem *subsystem, struct nvmf_transport *transport,
-			const union sock_address *address, struct gyre_error *err)
+			const union sock_address *address, const struct listener_args *args,
+			struct gyre_error *err)
 {
 	struct nvmf_listener *listener;
 	struct sock_address_text text;
@@ -88,8 +49,11 @@ static int listener_add(struct nvmf_subsystem *subsystem, struct nvmf_transport 
 	listener = malloc(sizeof(*listener));
 	if (!listener)
 		return gyre_fail_nomem(err);
-	rc = nvmf_port_open(transport, address, &listener->port, err);
+	rc = nvmf_ana_create(subsystem, listener, &args->ana, err);
+	if (!rc)
+		rc = nvmf_port_open(transport, address, &listener->port, err);
 	if (rc) {
+		free(listener->ana);
 		free(listener);
 		return rc;
 	}
@@ -107,6 +71,7 @@ static int listener_destroy(struct nvmf_subsystem *subsystem, struct nvmf_listen
 	int rc = 0;
 
 	gyre_list_remove(&listener->link);
+	free(listener->ana);
 	free(listener);
 	nvmf_discovery_changed();
 	/* Discovery is served for as long as anything listens on the port. */
@@ -116,7 +81,8 @@ static int listener_destroy(struct nvmf_subsystem *subsystem, struct nvmf_listen
 }
 
 static int listener_remove(struct nvmf_subsystem *subsystem, struct nvmf_transport *transport,
-			   const union sock_address *address, struct gyre_error *err)
+			   const union sock_address *address, const struct listener_args *args,
+			   struct gyre_error *err)
 {
 	struct nvmf_listener *listener =
 		nvmf_listener_find(subsystem, nvmf_port_find(transport, address));
@@ -140,29 +106,16 @@ int nvmf_listeners_remove(struct nvmf_subsystem *subsystem, struct gyre_error *e
 	return 0;
 }
 
-static int resolve(const struct address_args *args, union sock_address *address,
-		   struct gyre_error *err)
-{
-	int family = AF_UNSPEC, rc;
-	unsigned int token;
-
-	if (args->adrfam)
-		family = strcasecmp(args->adrfam, "IPv4") == 0 ? AF_INET : AF_INET6;
-	token = gyre_blocking_begin();
-	rc = sock_resolve(args->traddr, args->trsvcid, family, address, err);
-	gyre_blocking_end(token);
-	return rc;
-}
-
 static int change_listener(const struct listener_args *args,
 			   int (*change)(struct nvmf_subsystem *, struct nvmf_transport *,
-					 const union sock_address *, struct gyre_error *),
+					 const union sock_address *, const struct listener_args *,
+					 struct gyre_error *),
 			   struct gyre_error *err)
 {
 	struct nvmf_subsystem *subsystem;
 	struct nvmf_transport *transport;
 	union sock_address address;
-	int rc = resolve(&args->listen_address, &address, err);
+	int rc = nvmf_address_resolve(&args->listen_address, &address, err);
 
 	if (rc)
 		return rc;
@@ -170,7 +123,7 @@ static int change_listener(const struct listener_args *args,
 	if (rc)
 		return rc;
 	transport = nvmf_transport_find(args->listen_address.trtype, err);
-	rc = transport ? change(subsystem, transport, &address, err) : -ENODEV;
+	rc = transport ? change(subsystem, transport, &address, args, err) : -ENODEV;
 	gyre_object_unlock(subsystem->object);
 	return rc;
 }
@@ -178,7 +131,7 @@ static int change_listener(const struct listener_args *args,
 static const struct gyre_param remove_params[] = {
 	NVMF_NQN_PARAM(struct listener_args),
 	GYRE_PARAM(struct listener_args, listen_address, "", "Where hosts connect",
-		   .required = true, .fields = address_params),
+		   .required = true, .fields = nvmf_address_params),
 	NVMF_TGT_NAME("-p"),
 	{ 0 },
 };
@@ -186,10 +139,10 @@ static const struct gyre_param remove_params[] = {
 static const struct gyre_param add_params[] = {
 	NVMF_NQN_PARAM(struct listener_args),
 	GYRE_PARAM(struct listener_args, listen_address, "", "Where hosts connect",
-		   .required = true, .fields = address_params),
+		   .required = true, .fields = nvmf_address_params),
 	NVMF_TGT_NAME("-p"),
 	GYRE_UNSUPPORTED(secure_channel, "-k", false),
-	GYRE_UNSUPPORTED(ana_state, "-n", "optimized"),
+	GYRE_INCLUDE(struct listener_args, ana, nvmf_ana_params),
 	GYRE_UNSUPPORTED(sock_impl, "-S", "posix"), /* another may mean TLS */
 	GYRE_TUNING(numa_id, "", -1),
 	{ 0 },

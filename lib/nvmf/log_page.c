@@ -1,5 +1,6 @@
 /* The Get Log Page command. Its buffer arrives zeroed, and is a window on the log. */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
+#include "nvmf/reservation.h"
 
 #include <string.h>
 
@@ -97,7 +98,7 @@ static uint16_t read_firmware(struct nvmf_request *request)
 static uint16_t read_changed_ns(struct nvmf_request *request)
 {
 	struct nvmf_ctrlr *ctrlr = request->qpair->ctrlr;
-	bool retain = request->command.cdw10 & GYRE_NVME_LOG_RETAIN_EVENT;
+	bool retain = nvmf_log_retains(request);
 	uint32_t log[GYRE_NVME_NS_LIST_MAX], overflow = GYRE_NVME_NSID_ALL;
 	size_t count = 0;
 
@@ -113,8 +114,7 @@ static uint16_t read_changed_ns(struct nvmf_request *request)
 		nvmf_log_put(request, 0, &overflow, sizeof(overflow));
 	else
 		nvmf_log_put(request, 0, log, count * sizeof(log[0]));
-	if (!retain)
-		nvmf_events_unmask(ctrlr);
+	nvmf_events_log_read(request, NVMF_EVENT_NAMESPACES);
 	return GYRE_STATUS_SUCCESS;
 }
 
@@ -140,11 +140,15 @@ static struct log_page find_page(const struct nvmf_ctrlr *ctrlr, unsigned int li
 		[GYRE_NVME_LOG_CHANGED_NS] = { read_changed_ns, 4096 },
 		[GYRE_NVME_LOG_EFFECTS] = { read_effects, sizeof(struct gyre_nvme_effects_log) },
 		[GYRE_NVME_LOG_FEATURE_EFFECTS] = { read_feature_effects, 1024 },
+		[GYRE_NVME_LOG_RESERVATION] = { nvmf_reservation_log,
+						sizeof(struct gyre_nvme_reservation_log) },
 	};
 
-	/* That log can shrink while a host reads it, so no offset is too large. */
+	/* These two can shrink while a host reads them, so no offset is too large. */
 	if (ctrlr->subsystem->discovery && lid == GYRE_NVME_LOG_DISCOVERY)
 		return (struct log_page){ nvmf_discovery_log, UINT64_MAX };
+	if (ctrlr->subsystem->options->ana_reporting && lid == GYRE_NVME_LOG_ANA)
+		return (struct log_page){ nvmf_ana_log, UINT64_MAX };
 	if (lid >= GYRE_ARRAY_SIZE(pages) ||
 	    (ctrlr->subsystem->discovery && lid != GYRE_NVME_LOG_SUPPORTED))
 		return (struct log_page){ 0 };

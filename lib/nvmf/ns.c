@@ -1,14 +1,18 @@
 /* Namespaces: a bdev with an identity, published in a subsystem's table. And their methods. */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
+#include "nvmf/reservation.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 _Atomic uint64_t nvmf_ns_epoch;
 
 struct ns_args {
 	uint32_t nsid;
-	const char *bdev_name, *nguid, *eui64;
+	const char *bdev_name, *nguid, *eui64, *ptpl_file;
 	struct gyre_uuid uuid;
+	uint32_t anagrpid;
+	bool no_auto_visible, hide_metadata;
 };
 
 struct add_args {
@@ -30,10 +34,14 @@ static const struct gyre_param ns_params[] = {
 		   "Its NGUID, as 32 hexadecimal digits; by default, its UUID"),
 	GYRE_PARAM(struct ns_args, eui64, "-e", "Its EUI-64, as 16 hexadecimal digits"),
 	GYRE_PARAM(struct ns_args, uuid, "-u", "Its UUID; by default, the bdev's"),
-	GYRE_UNSUPPORTED(ptpl_file, "-p", ""),
-	GYRE_UNSUPPORTED(anagrpid, "-a", 0),
-	GYRE_UNSUPPORTED(no_auto_visible, "-i", false),
-	GYRE_UNSUPPORTED(hide_metadata, "-N", false),
+	GYRE_PARAM(struct ns_args, ptpl_file, "-p",
+		   "A file of its own that keeps its reservation through a restart"),
+	GYRE_PARAM(struct ns_args, anagrpid, "-a",
+		   "Its ANA group; 0 takes the one with its own id"),
+	GYRE_PARAM(struct ns_args, no_auto_visible, "-i",
+		   "Show it only to the hosts that nvmf_ns_add_host names"),
+	GYRE_PARAM(struct ns_args, hide_metadata, "-N",
+		   "As a transport's dif_insert_or_strip, for this namespace alone"),
 	{ 0 },
 };
 
@@ -53,21 +61,32 @@ static void ns_unpublish(struct nvmf_ns *ns)
 	if (!atomic_exchange(&subsystem->namespaces[ns->nsid - 1], NULL))
 		return;
 	gyre_list_append(&subsystem->draining, &ns->link);
-	nvmf_events_raise(subsystem, ns->nsid);
+	nvmf_views_update(subsystem, ns->nsid);
+}
+
+static void ns_free(struct nvmf_ns *ns)
+{
+	nvmf_ns_ids_unregister(ns);
+	nvmf_ns_hosts_free(ns);
+	free(ns->reservation);
+	free(ns->ptpl_file);
+	free(ns);
 }
 
 /* No core can find it any more. After a failure it stays on the draining list. */
 static int ns_close(struct nvmf_ns *ns, struct gyre_error *err)
 {
 	struct nvmf_subsystem *subsystem = ns->subsystem;
-	int rc = gyre_bdev_close(ns->handle, err);
+	int rc;
 
+	nvmf_ns_turn_begin(ns);
+	rc = gyre_bdev_close(ns->handle, err);
+	nvmf_ns_turn_end(ns);
 	if (rc)
 		return rc;
 	subsystem->nsids_taken = GYRE_MIN(subsystem->nsids_taken, ns->nsid - 1);
 	gyre_list_remove(&ns->link);
-	nvmf_ns_ids_unregister(ns);
-	free(ns);
+	ns_free(ns);
 	return 0;
 }
 
@@ -147,12 +166,7 @@ static int ns_open(struct nvmf_ns *ns, const struct ns_args *args, struct gyre_e
 	if (!bdev)
 		return -ENODEV;
 	ns->info = gyre_bdev_get_info(bdev);
-	block_size = ns->info->block_size;
-	if (ns->info->dif.md_size)
-		return gyre_fail(
-			err, -EINVAL,
-			"%s has metadata, which the target cannot pass to hosts; use a bdev with md_size 0",
-			ns->info->name);
+	block_size = ns->info->dif.data_size;
 	if (block_size & (block_size - 1))
 		return gyre_fail(err, -EINVAL,
 				 "%s has blocks of %u bytes, and NVMe needs a power of two",
@@ -162,7 +176,12 @@ static int ns_open(struct nvmf_ns *ns, const struct ns_args *args, struct gyre_e
 
 	rc = nvmf_ns_ids_choose(ns, &args->uuid, args->nguid, args->eui64, err)
 		     ?: gyre_bdev_open(args->bdev_name, &options, &ns->handle, err);
-	return rc ?: nvmf_ns_ids_register(ns, err);
+	if (!rc)
+		rc = nvmf_ns_ids_register(ns, err);
+	if (rc || !args->ptpl_file || !*args->ptpl_file)
+		return rc;
+	ns->ptpl_file = strdup(args->ptpl_file);
+	return ns->ptpl_file ? reservation_load(ns, err) : gyre_fail_nomem(err);
 }
 
 /* Returns the NSID. */
@@ -180,16 +199,19 @@ static int ns_add(struct nvmf_subsystem *subsystem, const struct ns_args *args,
 		return gyre_fail_nomem(err);
 	ns->subsystem = subsystem;
 	ns->nsid = nsid;
-	rc = ns_open(ns, args, err);
+	ns->anagrpid = args->anagrpid ? args->anagrpid : GYRE_MIN(nsid, nvmf_ana_groups(subsystem));
+	ns->no_auto_visible = args->no_auto_visible;
+	ns->hide_metadata = args->hide_metadata;
+	gyre_list_init(&ns->viewers);
+	rc = nvmf_ana_group_check(subsystem, ns->anagrpid, err) ?: ns_open(ns, args, err);
 	if (rc) {
-		nvmf_ns_ids_unregister(ns);
 		gyre_bdev_close(ns->handle, NULL); /* it has had no I/O, so this cannot fail */
-		free(ns);
+		ns_free(ns);
 		return rc;
 	}
 	ns->epoch = ++nvmf_ns_epoch;
 	atomic_store(&subsystem->namespaces[nsid - 1], ns);
-	nvmf_events_raise(subsystem, nsid);
+	nvmf_views_update(subsystem, nsid);
 	return nsid;
 }
 
@@ -205,6 +227,10 @@ static struct ns_args ns_args(const struct nvmf_ns *ns, struct ns_text *text)
 		.nguid = nvmf_ns_id_format(&ns->nguid, text->nguid),
 		.eui64 = nvmf_ns_id_format(&ns->eui64, text->eui64),
 		.uuid = ns->uuid.value,
+		.ptpl_file = ns->ptpl_file,
+		.anagrpid = ns->anagrpid,
+		.no_auto_visible = ns->no_auto_visible,
+		.hide_metadata = ns->hide_metadata,
 	};
 }
 
@@ -221,29 +247,46 @@ void nvmf_namespaces_write(const struct nvmf_subsystem *subsystem, struct gyre_j
 		gyre_json_begin_object(writer, NULL);
 		gyre_args_write(writer, ns_params, &args);
 		gyre_json_string(writer, "name", ns->info->name);
+		nvmf_ns_hosts_write(ns, writer);
 		if (!nvmf_ns_find(subsystem, nsid))
 			gyre_json_bool(writer, "dying", true);
 		gyre_json_end(writer);
 	}
 }
 
+static void ns_save(const struct nvmf_ns *ns, struct gyre_json_writer *writer)
+{
+	struct ns_text text;
+	struct add_args args = { ns->subsystem->options->nqn, ns_args(ns, &text) };
+
+	/* It will come back empty, and no host must take it for what it was. */
+	if (ns->info->fleeting && gyre_rpc_saves_state(writer)) {
+		args.namespace.nguid = args.namespace.eui64 = NULL;
+		args.namespace.uuid = (struct gyre_uuid){ 0 };
+	}
+	gyre_rpc_save_call(writer, "nvmf_subsystem_add_ns", &args);
+	nvmf_ns_hosts_save(ns, writer);
+}
+
 void nvmf_namespaces_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer)
 {
-	for (uint32_t nsid = 1; nsid <= subsystem->options->max_namespaces; nsid++) {
-		const struct nvmf_ns *ns = nvmf_ns_find(subsystem, nsid);
-		struct add_args args;
-		struct ns_text text;
+	for (uint32_t nsid = 1; nsid <= subsystem->options->max_namespaces; nsid++)
+		if (nvmf_ns_find(subsystem, nsid))
+			ns_save(nvmf_ns_find(subsystem, nsid), writer);
+}
 
-		if (!ns)
-			continue;
-		args = (struct add_args){ subsystem->options->nqn, ns_args(ns, &text) };
-		/* A host must not take the empty disk that a restart brings for the one it knew. */
-		if (ns->info->fleeting && gyre_rpc_saves_state(writer)) {
-			args.namespace.uuid = (struct gyre_uuid){ 0 };
-			args.namespace.nguid = args.namespace.eui64 = NULL;
-		}
-		gyre_rpc_save_call(writer, "nvmf_subsystem_add_ns", &args);
-	}
+int nvmf_ns_lock(const char *nqn, uint32_t nsid, struct nvmf_ns **ns, struct gyre_error *err)
+{
+	struct nvmf_subsystem *subsystem;
+	int rc = nvmf_subsystem_lock(nqn, &subsystem, err);
+
+	if (rc)
+		return rc;
+	*ns = nvmf_ns_find(subsystem, nsid);
+	if (*ns)
+		return 0;
+	gyre_object_unlock(subsystem->object);
+	return gyre_fail(err, -ENOENT, "%s has no namespace %u", nqn, nsid);
 }
 
 static int rpc_add(struct gyre_call *call, void *arg, struct gyre_error *err)

@@ -99,6 +99,13 @@ int nvmf_ns_ids_register(struct nvmf_ns *ns, struct gyre_error *err)
 	return 0;
 }
 
+bool nvmf_ns_uuid_is_used(const struct gyre_uuid *uuid)
+{
+	const struct nvmf_ns_id id = { .type = GYRE_NVME_NIDT_UUID, .value = *uuid };
+
+	return tfind(&id, &identifiers, id_compare);
+}
+
 void nvmf_ns_ids_unregister(const struct nvmf_ns *ns)
 {
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(ns->ids); i++)

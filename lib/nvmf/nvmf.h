@@ -2,8 +2,8 @@
  * The target's core: its structures, and who owns them.
  *
  * - Subsystems, namespaces, hosts, listeners and the lists of controllers belong to the control
- *   side, and change under its lock. A reactor sees only what never changes, and a subsystem's
- *   table of namespaces.
+ *   side, and change under its lock. A reactor sees only what never changes, and a controller's
+ *   views of the namespaces.
  * - A queue pair belongs to its reactor. The control side may only signal it, and only while it is
  *   a member of a controller.
  * - An executing request keeps its queue pair alive, wherever it travels. So work that needs the
@@ -26,6 +26,7 @@
 #define NVMF_VERSION	   GYRE_NVME_VERSION(2, 0, 0)
 #define NVMF_PAGE_SIZE	   4096U
 #define NVMF_MAX_AERS	   4
+#define NVMF_MAX_NOTICES   32
 #define NVMF_FEATURE_SLOTS (GYRE_NVME_FEATURE_ASYNC_EVENTS + 1)
 
 /* A command that is wrong as it stands. */
@@ -66,7 +67,7 @@ extern struct nvmf_core nvmf_cores[GYRE_MAX_CPUS];
 
 struct nvmf_subsystem_options {
 	const char *nqn, *serial_number, *model_number;
-	bool allow_any_host;
+	bool allow_any_host, ana_reporting;
 	uint32_t max_namespaces;
 	uint16_t min_cntlid, max_cntlid;
 	uint32_t dmrsl;
@@ -107,12 +108,33 @@ struct nvmf_ns {
 		};
 		struct nvmf_ns_id ids[3];
 	};
+	bool no_auto_visible, hide_metadata;
+	char *ptpl_file;
+
+	/* The control side's. */
 	struct gyre_list link; /* while it drains */
+	struct gyre_list viewers;
+	uint32_t anagrpid;
+	struct reservation *reservation; /* NULL until it is first needed */
+	unsigned int turns_wanted;
+	bool turn_taken;
 };
 
 struct nvmf_listener {
 	struct gyre_list link;
 	struct nvmf_port *port;
+	struct nvmf_ana *ana; /* NULL without ana_reporting */
+};
+
+/* A controller's Reservation Notification log, oldest first. */
+struct nvmf_notices {
+	uint64_t serial;
+	atomic_uint count;
+	struct nvmf_notice {
+		uint64_t serial;
+		uint32_t nsid;
+		uint8_t type;
+	} entries[NVMF_MAX_NOTICES];
 };
 
 struct nvmf_ctrlr {
@@ -122,12 +144,16 @@ struct nvmf_ctrlr {
 	uint16_t cntlid;
 	struct gyre_uuid hostid;
 	char hostnqn[GYRE_NVME_NQN_MAX + 1];
+	struct nvmf_view *views; /* both by NSID - 1; see access.h */
+	struct nvmf_ns *_Atomic *direct;
 
 	/* The control side's. */
 	struct gyre_list link, qpairs;
 	struct nvmf_qpair *admin;      /* NULL once it has left, and the rest are on their way */
 	struct nvmf_request *stopping; /* a write of CC that waits for the I/O queues to go */
 	struct nvmf_io_counts counts;  /* of queue pairs that are gone */
+	uint64_t ana_changes;
+	struct nvmf_notices notices; /* the admin queue reads its count */
 
 	/* The admin queue's. */
 	uint32_t cc, csts;
@@ -137,11 +163,11 @@ struct nvmf_ctrlr {
 	uint32_t under_temperature;
 	struct nvmf_request *aers[NVMF_MAX_AERS];
 	unsigned int aer_count;
-	bool notice_masked;  /* from a notice until its log is read */
-	uint64_t generation; /* of the discovery log, when the host last read it */
+	uint8_t masked_events; /* a bit for each, from its notice until its log is read */
+	uint64_t generation;   /* of the discovery log, when the host last read it */
 
 	/* Shared. */
-	atomic_bool takes_io_queues, retry_delays;
+	atomic_bool takes_io_queues, retry_delays, ana_unread;
 	atomic_uint io_qpairs;
 	_Atomic uint64_t changed[]; /* a bit for each NSID - 1 */
 };
@@ -163,6 +189,12 @@ static inline void nvmf_count(_Atomic uint64_t *counter, uint64_t amount)
 {
 	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
 			      memory_order_relaxed);
+}
+
+static inline void nvmf_count_moved(struct nvmf_qpair *qpair, bool written, size_t bytes)
+{
+	nvmf_count(&qpair->counts.moved[written].commands, 1);
+	nvmf_count(&qpair->counts.moved[written].bytes, bytes);
 }
 
 /* Takes a command and returns its status, or NVMF_PENDING. */
@@ -204,12 +236,14 @@ bool nvmf_qpair_can_move(const struct nvmf_qpair *qpair);
 void nvmf_qpair_move(struct nvmf_qpair *qpair, unsigned int core);
 void nvmf_qpair_arrive(struct nvmf_qpair *qpair);
 
-/* io.c */
+/* io.c, dataless.c and fused.c */
 
 void nvmf_request_complete(struct nvmf_request *request, uint16_t status);
 /* Flushes every namespace, and calls then with the first failure in request->status. */
 void nvmf_flush_all(struct nvmf_request *request, void (*then)(struct nvmf_request *));
 void nvmf_io_effects(uint32_t effects[256]);
+/* Completes the fused commands that wait for partners, which a closed transport has dropped. */
+void nvmf_fused_cancel(struct nvmf_qpair *qpair);
 
 /* admin.c: every command but those of a connected I/O queue */
 
@@ -245,16 +279,31 @@ uint16_t nvmf_log_page(struct nvmf_request *request);
 void nvmf_log_put(struct nvmf_request *request, uint64_t position, const void *piece, size_t size);
 bool nvmf_log_wants(const struct nvmf_request *request, uint64_t position, size_t size);
 
-/* event.c: on the admin queue's reactor, but for the last */
+static inline bool nvmf_log_retains(const struct nvmf_request *request)
+{
+	return request->command.cdw10 & GYRE_NVME_LOG_RETAIN_EVENT;
+}
+
+/* event.c: on the admin queue's reactor, but for the last three, which need the control lock */
+
+enum nvmf_event {
+	NVMF_EVENT_NAMESPACES,
+	NVMF_EVENT_ANA,
+	NVMF_EVENT_DISCOVERY,
+	NVMF_EVENT_RESERVATION,
+};
 
 uint16_t nvmf_event_request(struct nvmf_request *request);
 /* Sends a notice if one is due. Call it after anything that could make it so. */
 void nvmf_events_deliver(struct nvmf_ctrlr *ctrlr);
-/* The host has read the notice's log page without retaining the event. */
-void nvmf_events_unmask(struct nvmf_ctrlr *ctrlr);
+/* The request has read the event's log page. Unless it retains the event, another may follow. */
+void nvmf_events_log_read(const struct nvmf_request *request, enum nvmf_event event);
 bool nvmf_event_abort(struct nvmf_ctrlr *ctrlr, uint16_t cid);
 void nvmf_events_cancel(struct nvmf_ctrlr *ctrlr);
 uint32_t nvmf_events_supported(const struct nvmf_ctrlr *ctrlr);
+/* Has the admin queue look whether a notice is due. */
+void nvmf_events_wake(const struct nvmf_ctrlr *ctrlr);
+void nvmf_event_ns_changed(struct nvmf_ctrlr *ctrlr, uint32_t nsid);
 /* Tells the subsystem's hosts of a change to that namespace, or with 0 to the discovery log. */
 void nvmf_events_raise(struct nvmf_subsystem *subsystem, uint32_t nsid);
 
@@ -337,6 +386,7 @@ int nvmf_ns_ids_choose(struct nvmf_ns *ns, const struct gyre_uuid *uuid, const c
 /* Unregister follows, even after a failure. */
 int nvmf_ns_ids_register(struct nvmf_ns *ns, struct gyre_error *err);
 void nvmf_ns_ids_unregister(const struct nvmf_ns *ns);
+bool nvmf_ns_uuid_is_used(const struct gyre_uuid *uuid);
 /* NULL if the namespace has no such identifier. */
 const char *nvmf_ns_id_format(const struct nvmf_ns_id *id, char text[NVMF_NS_ID_TEXT_SIZE]);
 

@@ -72,6 +72,7 @@ static void close_qpair(struct gyre_work *work)
 	nvmf_auth_cancel(qpair);
 	if (qpair->parked)
 		nvmf_connect_resume(qpair);
+	nvmf_fused_cancel(qpair);
 	if (qpair->ctrlr && !qpair->qid)
 		nvmf_events_cancel(qpair->ctrlr);
 	gyre_timer_destroy(qpair->timer);
@@ -126,6 +127,7 @@ void nvmf_qpair_join_core(struct nvmf_qpair *qpair)
 void nvmf_qpair_attach(struct nvmf_qpair *qpair)
 {
 	qpair->depth = UNCONNECTED_DEPTH;
+	gyre_list_init(&qpair->fusion.parked);
 	qpair->flow_control = true;
 	qpair->holds = 1;
 	qpair->core = gyre_core_current();

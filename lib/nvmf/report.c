@@ -1,5 +1,5 @@
 /* The methods that report on subsystems, connections and cores. */
-#include "nvmf/nvmf.h"
+#include "nvmf/access.h"
 
 #define POLL_GROUP_NAME "nvmf_tgt_poll_group_%03u"
 
@@ -37,6 +37,7 @@ static void write_subsystem(const struct nvmf_subsystem *subsystem, struct gyre_
 		gyre_json_string(writer, "serial_number", options->serial_number);
 		gyre_json_string(writer, "model_number", options->model_number);
 		gyre_json_uint(writer, "max_namespaces", options->max_namespaces);
+		gyre_json_bool(writer, "ana_reporting", options->ana_reporting);
 		gyre_json_bool(writer, "passthrough", false);
 		gyre_json_uint(writer, "min_cntlid", options->min_cntlid);
 		gyre_json_uint(writer, "max_cntlid", options->max_cntlid);
@@ -54,6 +55,7 @@ static void write_listeners(const struct nvmf_subsystem *subsystem, struct gyre_
 	gyre_list_for_each(struct nvmf_listener, listener, &subsystem->listeners, link) {
 		gyre_json_begin_object(writer, NULL);
 		nvmf_address_write(writer, "address", listener->port, &listener->port->address);
+		nvmf_ana_write(subsystem, listener, writer);
 		gyre_json_end(writer);
 	}
 }

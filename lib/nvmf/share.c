@@ -57,6 +57,45 @@ void nvmf_memory_release(struct nvmf_request *request)
 	request->memory = SHARE_NONE;
 }
 
+void *nvmf_scratch_alloc(struct nvmf_qpair *qpair, size_t size)
+{
+	void *memory = share_allocate(SHARE_HEAP, size);
+
+	qpair->share.held += memory ? size : 0;
+	return memory;
+}
+
+void nvmf_scratch_free(struct nvmf_qpair *qpair, void *memory, size_t size)
+{
+	qpair->share.held -= size;
+	free(memory);
+}
+
+static void nudged(struct gyre_work *work)
+{
+	struct nvmf_qpair *qpair = gyre_container_of(work, struct nvmf_qpair, nudge);
+
+	work->fn = NULL;
+	if (!atomic_load(&qpair->closing))
+		nvmf_share_admit(qpair);
+	nvmf_qpair_let_go(qpair);
+}
+
+void nvmf_share_exempt(struct nvmf_request *request, bool exempt)
+{
+	struct nvmf_qpair *qpair = request->qpair;
+
+	if (request->memory == SHARE_NONE)
+		return;
+	qpair->share.held += exempt ? -request->data.iov_len : request->data.iov_len;
+	/* Not now, since the caller may be within nvmf_share_admit. */
+	if (exempt && nvmf_share_has_waiting(qpair) && !qpair->nudge.fn) {
+		nvmf_qpair_hold(qpair);
+		qpair->nudge.fn = nudged;
+		gyre_defer(&qpair->nudge);
+	}
+}
+
 /* Goes on with a request that has just been given its buffer. */
 static void proceed(struct nvmf_request *request, enum share_memory kind, void *buffer)
 {

@@ -37,6 +37,12 @@ bool nvmf_memory_take(struct nvmf_request *request, enum share_memory kind);
 bool nvmf_memory_take_now(struct nvmf_request *request, enum share_memory kind);
 void nvmf_memory_release(struct nvmf_request *request);
 
+/* Heap memory that a command needs beside its data. It counts against the share. */
+void *nvmf_scratch_alloc(struct nvmf_qpair *qpair, size_t size);
+void nvmf_scratch_free(struct nvmf_qpair *qpair, void *memory, size_t size);
+/* Leaves its buffer out of the share while it waits for a command that has yet to get one. */
+void nvmf_share_exempt(struct nvmf_request *request, bool exempt);
+
 /* Gives it a buffer of this kind and fetches or executes it; false if it has to wait for one. */
 bool nvmf_request_start(struct nvmf_request *request, enum share_memory kind);
 

@@ -47,6 +47,8 @@ static const struct gyre_param option_params[] = {
 		   "The most entries in an admin queue", .def = 128, .min = 32, .max = 4096),
 	GYRE_PARAM(struct nvmf_transport_options, c2h_success, "!-o !--c2h-success",
 		   "Let a read's data stand for its response", .def = true),
+	GYRE_PARAM(struct nvmf_transport_options, dif_insert_or_strip, "-f",
+		   "Keep metadata from hosts, and make and check its protection information here"),
 	GYRE_PARAM(struct nvmf_transport_options, sock_priority, "-y",
 		   "The SO_PRIORITY of connections", .max = 16),
 	GYRE_PARAM(struct nvmf_transport_options, kas, "",
@@ -97,7 +99,6 @@ static const struct gyre_param create_params[] = {
 	GYRE_TUNING(acceptor_poll_rate, "", 10000),
 	GYRE_TUNING(data_wr_pool_size, "", 0),
 	GYRE_TUNING(disable_command_passthru, "", false), /* no command is ever passed through */
-	GYRE_UNSUPPORTED(dif_insert_or_strip, "-f", false),
 	GYRE_UNSUPPORTED(masked_oncs, "", []),
 	GYRE_UNSUPPORTED(masked_fuses, "", []),
 	{ 0 },
@@ -266,7 +267,6 @@ static void write_transport(struct gyre_json_writer *writer, const struct nvmf_t
 	/* Clients look for these, which can only be at their defaults. */
 	gyre_json_uint(writer, "iobuf_small_cache_size", UINT32_MAX);
 	gyre_json_uint(writer, "iobuf_large_cache_size", UINT32_MAX);
-	gyre_json_bool(writer, "dif_insert_or_strip", false);
 	gyre_json_bool(writer, "zcopy", false);
 	gyre_json_uint(writer, "abort_timeout_sec", 1);
 	gyre_json_uint(writer, "data_wr_pool_size", 0);

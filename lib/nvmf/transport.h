@@ -38,7 +38,7 @@ struct nvmf_transport_options {
 	uint32_t kas, min_kato;
 	uint32_t sock_priority;
 	uint32_t ack_timeout; /* in milliseconds; 0 for the transport's default */
-	bool c2h_success;
+	bool c2h_success, dif_insert_or_strip;
 	struct nvmf_rdma_options rdma;
 };
 
@@ -126,6 +126,13 @@ struct nvmf_io_counts {
 	_Atomic uint64_t media_errors;
 };
 
+/* A queue's fused commands; see fused.c. */
+struct nvmf_fusion {
+	uint8_t open;		    /* GYRE_NVME_FUSE_FIRST if the last to arrive was a first */
+	struct nvmf_request *first; /* that one, unless it has failed */
+	struct gyre_list parked;    /* those that are ready, and wait for their partners */
+};
+
 struct nvmf_qpair {
 	/* The transport zeroes the structure and sets these, before it attaches. */
 	const struct nvmf_transport_ops *ops;
@@ -146,6 +153,7 @@ struct nvmf_qpair {
 	uint64_t completed;
 	struct nvmf_io_counts counts;
 	struct share share;
+	struct nvmf_fusion fusion;
 
 	atomic_uint core;
 	struct gyre_list core_link;
@@ -155,6 +163,7 @@ struct nvmf_qpair {
 	struct nvmf_request *parked; /* a Connect that waits for its queue id to come free */
 	atomic_bool closing;
 	struct gyre_work teardown;
+	struct gyre_work nudge; /* to its share; queued while fn is set */
 	atomic_uint signals;
 	struct gyre_work mail; /* queued while there are signals */
 
@@ -199,6 +208,11 @@ struct nvmf_request {
 	uint64_t epoch; /* nvmf_ns_epoch when it arrived */
 	struct gyre_work work;
 	void (*then)(struct nvmf_request *request);
+	struct gyre_list line; /* while it waits for its fused partner, or for its turn */
+	union {
+		struct nvmf_request *partner;
+		struct nvmf_ns *turn;
+	};
 	uint32_t step;
 	uint16_t status;
 
@@ -241,8 +255,10 @@ static inline void nvmf_qpair_hold(struct nvmf_qpair *qpair)
 
 void nvmf_qpair_let_go(struct nvmf_qpair *qpair);
 
-/* Counts the namespaces that have ever been added. */
+/* Moves on when a namespace is added, and when a host's commands are preempted. */
 extern _Atomic uint64_t nvmf_ns_epoch;
+
+void nvmf_fused_arrive(struct nvmf_request *request);
 
 /*
  * Call this on receiving a command. While it waits for a buffer or for its data, its NSID may pass
@@ -251,6 +267,9 @@ extern _Atomic uint64_t nvmf_ns_epoch;
 static inline void nvmf_request_arrive(struct nvmf_request *request)
 {
 	request->epoch = atomic_load_explicit(&nvmf_ns_epoch, memory_order_relaxed);
+	if (gyre_unlikely((request->command.flags | request->qpair->fusion.open) &
+			  GYRE_NVME_FUSE_MASK))
+		nvmf_fused_arrive(request);
 }
 
 /* Hands over a command whose data is ready. complete follows once, perhaps before this returns. */

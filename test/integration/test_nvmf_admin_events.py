@@ -28,11 +28,6 @@ def subscribe(ctrl: Controller) -> Request:
     return ctrl.admin.submit(spec.async_event())
 
 
-def is_open(ctrl: Controller, request: Request) -> bool:
-    ctrl.admin.run(spec.keep_alive())
-    return request.status is None
-
-
 def test_a_silent_controller_expires_but_not_early_nor_without_keep_alive(
     host: Host, impatient: Disk
 ) -> None:
@@ -112,7 +107,7 @@ def test_every_kind_of_namespace_change_is_announced_to_every_controller(
     ]
     for change, nsid, blocks in changes:
         events = [subscribe(ctrl) for ctrl in ctrls]
-        assert all(map(is_open, ctrls, events))
+        assert all(map(Controller.is_open, ctrls, events))
         change()
         for ctrl, event in zip(ctrls, events, strict=True):
             assert ctrl.admin.finish(event).result == NAMESPACE_CHANGED
@@ -132,7 +127,7 @@ def test_a_host_that_did_not_subscribe_gets_no_notice(ctrl: Controller, disk: Di
     event = ctrl.admin.submit(spec.async_event())
     disk.add_namespace(create_bdev(disk.tgt, "null"))
     assert ctrl.changed_namespaces(retain=True) == [2]
-    assert is_open(ctrl, event)
+    assert ctrl.is_open(event)
 
 
 def test_notices_are_masked_until_the_log_is_read_and_the_log_misses_none(
@@ -145,7 +140,7 @@ def test_notices_are_masked_until_the_log_is_read_and_the_log_misses_none(
     disk.add_namespace(create_bdev(disk.tgt, "null"), nsid=3)
     assert ctrl.changed_namespaces(retain=True) == [3, 9]
     disk.rpc("nvmf_subsystem_remove_ns", nsid=9)
-    assert is_open(ctrl, second)
+    assert ctrl.is_open(second)
 
     assert ctrl.changed_namespaces() == [3, 9]
     disk.rpc("nvmf_subsystem_remove_ns", nsid=3)
@@ -171,14 +166,14 @@ def test_event_requests_past_the_limit_are_refused(ctrl: Controller) -> None:
     limit = ctrl.identify()[259] + 1
     events = [ctrl.admin.submit(spec.async_event()) for _ in range(limit)]
     assert ctrl.admin.attempt(spec.async_event()).status == Status.AER_LIMIT
-    assert all(is_open(ctrl, event) for event in events)
+    assert all(ctrl.is_open(event) for event in events)
 
 
 def test_abort_ends_an_event_request(ctrl: Controller) -> None:
     kept, aborted = subscribe(ctrl), subscribe(ctrl)
     assert ctrl.admin.run(spec.abort(0, aborted.cid)).result & 1 == 0
     assert ctrl.admin.wait(aborted).status == Status.ABORT_REQUESTED
-    assert is_open(ctrl, kept)
+    assert ctrl.is_open(kept)
 
 
 def test_abort_of_no_such_command_says_that_nothing_was_aborted(

@@ -201,7 +201,7 @@ def test_no_reply_carries_what_a_buffer_held_before(
             assert dirtied(io, spec.read(0, size, nsid)) == bytes(size)
     for cns, nsid in ((0, 1), (0, 9), (1, 0), (2, 0), (3, 1), (6, 0)):
         assert b"SECRET" not in dirtied(ctrl.admin, spec.identify(cns, nsid))
-    for page in Log:
+    for page in set(Log) - {Log.ANA}:
         admin = discovery.admin if page == Log.DISCOVERY else ctrl.admin
         data = dirtied(admin, spec.get_log(page, 16384))
         assert b"SECRET" not in data and not any(data[8192:])

@@ -115,7 +115,7 @@ REFUSALS = [
     (new(min_cntlid=9, max_cntlid=8), INVALID, "min_cntlid 9 is above max_cntlid 8"),
     (new(dmrsl=8, max_discard_size_kib=4), INVALID, "not both"),
     (new(max_write_zeroes_size_kib=12), INVALID, "power of two"),
-    (new(ana_reporting=True), INVALID, "ana_reporting"),
+    (new(passthrough=True), INVALID, "passthrough"),
     (new(tgt_name="second"), INVALID, "tgt_name"),
     (("nvmf_get_subsystems", {"nqn": NQN + "x"}), NO_DEVICE, f'did you mean "{NQN}"'),
     (("nvmf_delete_subsystem", {"nqn": "nqn.absent"}), INVALID, "no subsystem named"),
@@ -130,7 +130,6 @@ REFUSALS = [
     (new_ns(OTHER, eui64="0123456789ABCDEF"), INVALID, "eui64 0123456789ABCDEF already exists"),
     (new_ns(eui64="0123456789abcdef0"), INVALID, "not 16 hexadecimal digits"),
     (new_ns(nguid="g" * 32), INVALID, "not 32 hexadecimal digits"),
-    (new_ns(no_auto_visible=True), INVALID, "no_auto_visible"),
     (new_ns(DISCOVERY), INVALID, "cannot have namespaces"),
     (("nvmf_subsystem_remove_ns", {"nqn": NQN, "nsid": 0}), INVALID, "no namespace 0"),
     (new_listener(trsvcid="65536"), INVALID, "65536"),
@@ -203,7 +202,8 @@ def test_a_namespace_has_its_bdevs_identity_unless_given_another(ready: Target) 
     uuid = ready.rpc("bdev_get_bdevs", name="Plain")[0]["uuid"]
     plain, named = subsystem(ready)["namespaces"]
     nguid = uuid.replace("-", "").upper()
-    assert plain == {"nsid": 1, "bdev_name": "Plain", "name": "Plain", "nguid": nguid, "uuid": uuid}
+    assert (plain["name"], plain["nguid"], plain["uuid"]) == ("Plain", nguid, uuid)
+    assert "eui64" not in plain
     assert (named["uuid"], named["nguid"], named["eui64"]) == (UUID, "AB" * 16, "0123456789ABCDEF")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from support import Export, wait_until
 
 from . import spec
-from .queue import Queue
+from .queue import Queue, Request
 from .spec import Cns, Command, Log, Property, number
 
 
@@ -85,6 +85,11 @@ class Controller:
 
     def changed_namespaces(self, retain: bool = False) -> list[int]:
         return spec.numbers(self.log(Log.CHANGED_NAMESPACES, 4096, retain=retain))
+
+    def is_open(self, request: Request) -> bool:
+        """Whether an admin command is still open after a round trip."""
+        self.admin.run(spec.keep_alive())
+        return request.status is None
 
     def connect_command(self, qid: int, **fields: Any) -> Command:
         defaults = {"qid": qid, "cntlid": self.cntlid, "entries": 128}

@@ -33,6 +33,21 @@ class Disk(Export):
     def add_namespace(self, bdev: str, **namespace: Any) -> int:
         return int(self.rpc("nvmf_subsystem_add_ns", namespace={"bdev_name": bdev, **namespace}))
 
+    def hold(self, op: str, held: bool = True) -> None:
+        """Keep a gated bdev's reads (and compares) or writes from completing, or let them."""
+        for kind in (f"avg_{op}", f"p99_{op}"):
+            change = {"latency_type": kind, "latency_us": held * NEVER * 1000}
+            self.tgt.rpc("bdev_delay_update_latency", delay_bdev_name=self.bdev, **change)
+
+    def await_writes(self, count: int) -> None:
+        """Wait until the bdev has been given this many in all."""
+
+        def given() -> int:
+            stats = self.tgt.rpc("bdev_get_iostat", names=[self.bdev])
+            return int(stats["bdevs"][0]["num_write_ops"])
+
+        wait_until(lambda: given() >= count, "writes to reach the bdev")
+
     def queue_ids(self) -> list[int]:
         return sorted(queue["qid"] for queue in self.rpc("nvmf_subsystem_get_qpairs"))
 
@@ -58,6 +73,14 @@ def create_file_bdev(tgt: Target, path: Path, **options: Any) -> str:
     with path.open("wb") as file:
         file.truncate(BLOCKS * 512)
     tgt.rpc("bdev_aio_create", name=name, filename=str(path), block_size=512, **options)
+    return name
+
+
+def create_gated_bdev(tgt: Target) -> str:
+    """A RAM disk for `Disk.hold`."""
+    base, name = create_bdev(tgt), next(_names)
+    latencies = {f"{kind}_{op}_latency": 0 for kind in ("avg", "p99") for op in ("read", "write")}
+    tgt.rpc("bdev_delay_create", name=name, base_bdev_name=base, **latencies)
     return name
 
 

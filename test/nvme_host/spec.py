@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
@@ -12,6 +12,7 @@ ANY_CONTROLLER = 0xFFFF
 SGL_IN_CAPSULE = 0x01
 SGL_TRANSPORT = 0x5A
 PSDT_SGL = 0x40
+FUSE_FIRST, FUSE_SECOND = 1, 2
 
 # Enabled, with 64-byte commands and 16-byte completions.
 CC_ENABLED = 0x460001
@@ -20,6 +21,7 @@ CSTS_READY = 1
 CSTS_SHUTDOWN_DONE = 2 << 2
 
 NAMESPACE_NOTICES = 1 << 8
+ANA_NOTICES = 1 << 11
 DISCOVERY_NOTICES = 1 << 31
 
 
@@ -29,17 +31,25 @@ class Status(IntEnum):
     SUCCESS = 0x000
     INVALID_OPCODE = 0x001
     INVALID_FIELD = 0x002
+    INTERNAL_ERROR = 0x006
     ABORT_REQUESTED = 0x007
     ABORTED_SQ_DELETION = 0x008
+    FAILED_FUSED = 0x009
+    MISSING_FUSED = 0x00A
     INVALID_NAMESPACE = 0x00B
     SEQUENCE_ERROR = 0x00C
     DATA_SGL_LENGTH = 0x00F
     SGL_TYPE = 0x011
+    ATOMIC_UNIT_EXCEEDED = 0x014
     SGL_OFFSET = 0x016
+    HOST_ID_INCONSISTENT = 0x018
+    PREEMPTED = 0x01B
     WRITE_PROTECTED = 0x020
     TRANSIENT_TRANSPORT = 0x022
+    HOST_ID_MISSING = 0x027
     LBA_OUT_OF_RANGE = 0x080
     CAPACITY_EXCEEDED = 0x081
+    RESERVATION_CONFLICT = 0x083
     INVALID_QUEUE_ID = 0x101
     AER_LIMIT = 0x105
     INVALID_LOG_PAGE = 0x109
@@ -47,9 +57,15 @@ class Status(IntEnum):
     INCOMPATIBLE_FORMAT = 0x180
     CONTROLLER_BUSY = 0x181
     CONNECT_PARAMETERS = 0x182
+    SIZE_LIMIT = 0x183
     INVALID_HOST = 0x184
+    OVERLAPPING_RANGE = 0x187
     AUTHENTICATION_REQUIRED = 0x191
+    GUARD_ERROR = 0x282
+    APP_TAG_ERROR = 0x283
+    REF_TAG_ERROR = 0x284
     COMPARE_FAILURE = 0x285
+    ANA_INACCESSIBLE = 0x302
 
 
 class Property(IntEnum):
@@ -64,6 +80,7 @@ class Cns(IntEnum):
     CONTROLLER = 1
     ACTIVE_LIST = 2
     DESCRIPTORS = 3
+    SET_NAMESPACE = 5
     SET_CONTROLLER = 6
 
 
@@ -73,6 +90,8 @@ class Feature(IntEnum):
     EVENTS = 0x0B
     KEEP_ALIVE = 0x0F
     HOST_ID = 0x81
+    RESERVATION_MASK = 0x82
+    RESERVATION_PERSISTENCE = 0x83
 
 
 class Log(IntEnum):
@@ -81,7 +100,9 @@ class Log(IntEnum):
     FIRMWARE = 0x03
     CHANGED_NAMESPACES = 0x04
     EFFECTS = 0x05
+    ANA = 0x0C
     DISCOVERY = 0x70
+    RESERVATION = 0x80
 
 
 def number(data: bytes, offset: int, size: int) -> int:
@@ -217,3 +238,20 @@ def deallocate(ranges: Sequence[tuple[int, int]], nsid: int = 1) -> Command:
     """Dataset Management over (LBA, blocks) pairs."""
     data = b"".join(struct.pack("<4xIQ", blocks, lba) for lba, blocks in ranges)
     return Command(0x09, nsid, (len(ranges) - 1, 1 << 2), data)
+
+
+def copy(to: int, ranges: Sequence[tuple[int, int]], nsid: int = 1) -> Command:
+    """Copy from (LBA, blocks) pairs."""
+    data = b"".join(struct.pack("<8xQH14x", lba, blocks - 1) for lba, blocks in ranges)
+    return Command(0x19, nsid, (*_halves(to), len(ranges) - 1), data)
+
+
+def fuse(first: Command, second: Command) -> list[Command]:
+    return [
+        replace(first, flags=PSDT_SGL | FUSE_FIRST),
+        replace(second, flags=PSDT_SGL | FUSE_SECOND),
+    ]
+
+
+def compare_and_write(lba: int, expected: bytes, data: bytes) -> list[Command]:
+    return fuse(compare(lba, expected), write(lba, data))
