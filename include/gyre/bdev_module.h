@@ -121,6 +121,9 @@ void gyre_bdev_bounce(struct gyre_bdev *bdev, struct gyre_bdev_request *request)
 struct gyre_dif_tags gyre_bdev_dif_tags(const struct gyre_bdev_info *info,
 					const struct gyre_bdev_request *request);
 
+/* Writes the counts into an open object, as bdev_get_iostat names them. Any thread. */
+void gyre_bdev_write_stats(struct gyre_json_writer *writer, const struct gyre_bdev_stats *stats);
+
 /* GYRE_BDEV_BORROW_MAX bytes of zeroes in DMA memory, for good. Any thread, once a bdev exists. */
 const void *gyre_bdev_zeroes(void);
 

@@ -30,7 +30,8 @@ struct gyre_nvme_trid {
 	char subnqn[GYRE_NVME_NQN_MAX + 1]; /* empty: the discovery subsystem */
 	char hostnqn[GYRE_NVME_NQN_MAX + 1];
 	char hostaddr[257], hostsvcid[33]; /* the address to connect from */
-	uint8_t reserved[64];
+	bool referral; /* from a discovery log: it is another discovery service */
+	uint8_t reserved[63];
 };
 #define GYRE_NVME_TRID_TEXT_SIZE 1152
 
@@ -209,6 +210,9 @@ struct gyre_nvme_ctrlr_options {
 
 	struct gyre_nvme_rdma_options rdma;
 	struct gyre_nvme_security_options security; /* a failed proof gives -EKEYREJECTED */
+
+	/* Or NULL. Once another thread sets it, a silent target gets 2 s for each exchange. */
+	const bool *hurry;
 };
 
 struct gyre_nvme_ctrlr_info {
@@ -249,6 +253,13 @@ int gyre_nvme_probe(struct gyre_nvme_pci_device **found, size_t *count, struct g
 int gyre_nvme_discover(const struct gyre_nvme_trid *trid,
 		       const struct gyre_nvme_ctrlr_options *options, struct gyre_nvme_trid **found,
 		       size_t *count, struct gyre_error *err);
+
+/*
+ * Likewise, but asks a discovery controller that is attached, and lists its referrals too. This is
+ * the read that GYRE_NVME_EVENT_DISCOVERY_CHANGED calls for. Controller call.
+ */
+int gyre_nvme_ctrlr_discover(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_trid **found,
+			     size_t *count, struct gyre_error *err);
 
 /* Connects, enables and identifies. options may be NULL. Blocks; any thread but a reactor. */
 int gyre_nvme_ctrlr_attach(const struct gyre_nvme_trid *trid,
@@ -318,6 +329,19 @@ int gyre_nvme_ctrlr_get_log(struct gyre_nvme_ctrlr *ctrlr, enum gyre_nvme_log lo
 /* The active NSIDs, ascending. The caller frees *nsids. Controller call. */
 int gyre_nvme_ctrlr_list_ns(struct gyre_nvme_ctrlr *ctrlr, uint32_t **nsids, size_t *count,
 			    struct gyre_error *err);
+
+/*
+ * Reads the ANA log, and gives each of nsids, which ascend, its enum gyre_nvme_ana_state. One that
+ * the log leaves out, as it does all on a controller without ANA, keeps its entry. Controller call.
+ */
+int gyre_nvme_ctrlr_get_ana(struct gyre_nvme_ctrlr *ctrlr, const uint32_t *nsids, size_t count,
+			    uint8_t *states, struct gyre_error *err);
+
+/*
+ * Whether the target says that this host's earlier controller of that id, at this address, no
+ * longer exists; then none of its commands can still take effect. Blocks. Controller call.
+ */
+bool gyre_nvme_ctrlr_is_forgotten(struct gyre_nvme_ctrlr *ctrlr, uint16_t cntlid);
 
 /*
  * Fills ns, whose size the caller has set. -ENODEV if the namespace is not active, and -ENOTSUP if

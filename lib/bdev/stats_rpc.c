@@ -44,10 +44,19 @@ static void write_op(struct gyre_json_writer *writer, const char *name, const ch
 	}
 }
 
+void gyre_bdev_write_stats(struct gyre_json_writer *writer, const struct gyre_bdev_stats *stats)
+{
+	static const struct gyre_bdev_op_stats none;
+
+	write_op(writer, "read", "bytes_read", &stats->op[GYRE_BDEV_READ]);
+	write_op(writer, "write", "bytes_written", &stats->op[GYRE_BDEV_WRITE]);
+	write_op(writer, "unmap", "bytes_unmapped", &stats->op[GYRE_BDEV_UNMAP]);
+	write_op(writer, "copy", "bytes_copied", &none);
+}
+
 static void write_stats(struct gyre_json_writer *writer, struct gyre_bdev *bdev, int core,
 			enum stats_reset reset)
 {
-	static const struct gyre_bdev_op_stats none;
 	struct gyre_bdev_stats stats;
 
 	stats_collect(bdev, core, reset, &stats);
@@ -56,10 +65,7 @@ static void write_stats(struct gyre_json_writer *writer, struct gyre_bdev *bdev,
 		gyre_json_string(writer, "name", bdev->info.name);
 	else
 		gyre_json_uint(writer, "thread_id", core + 1);
-	write_op(writer, "read", "bytes_read", &stats.op[GYRE_BDEV_READ]);
-	write_op(writer, "write", "bytes_written", &stats.op[GYRE_BDEV_WRITE]);
-	write_op(writer, "unmap", "bytes_unmapped", &stats.op[GYRE_BDEV_UNMAP]);
-	write_op(writer, "copy", "bytes_copied", &none);
+	gyre_bdev_write_stats(writer, &stats);
 	gyre_json_begin_object(writer, "io_error");
 	if (stats.errors)
 		gyre_json_uint(writer, "failed", stats.errors);

@@ -5,14 +5,16 @@
 #include <poll.h>
 
 #define SLOW_COMMAND_TIMEOUT (600 * GYRE_NS_PER_SEC)
+#define HURRIED_TIMEOUT	     (2 * GYRE_NS_PER_SEC)
 
 int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct gyre_error *err)
 {
 	struct gyre_nvme_ctrlr *ctrlr = qpair->ctrlr;
-	uint64_t deadline = gyre_clock() + qpair->timeout;
+	const bool *hurry = nvme_is_local(ctrlr->transport) ? NULL : ctrlr->options.hurry;
+	uint64_t began = gyre_clock(), timeout = qpair->timeout;
 
 	for (;;) {
-		uint64_t now = gyre_clock();
+		uint64_t now = gyre_clock(), wake;
 		struct gyre_nvme_wait wait;
 
 		if (now >= ctrlr->keep_alive_due)
@@ -20,16 +22,19 @@ int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct
 		gyre_nvme_qpair_poll(qpair, now);
 		if (*finished)
 			return 0;
-		if (now >= deadline)
+		if (hurry && __atomic_load_n(hurry, __ATOMIC_RELAXED))
+			timeout = GYRE_MIN(timeout, HURRIED_TIMEOUT);
+		if (now >= began + timeout)
 			nvme_qpair_fail(qpair, -ETIMEDOUT, "queue %u had no answer within %llu ms",
-					qpair->qid, qpair->timeout / GYRE_NS_PER_MS);
+					qpair->qid, timeout / GYRE_NS_PER_MS);
 		if (qpair->error.code) {
 			nvme_qpair_drain(qpair);
 			return gyre_nvme_qpair_error(qpair, err);
 		}
 		gyre_nvme_qpair_get_wait(qpair, &wait);
+		wake = GYRE_MIN(began + timeout, hurry ? now + HURRIED_TIMEOUT / 2 : GYRE_NEVER);
 		sock_wait(wait.fd, POLLIN | (wait.output ? POLLOUT : 0),
-			  GYRE_MIN(GYRE_MIN(deadline, wait.deadline), ctrlr->keep_alive_due));
+			  GYRE_MIN(GYRE_MIN(wake, wait.deadline), ctrlr->keep_alive_due));
 	}
 }
 

@@ -44,16 +44,18 @@ static int read_log(struct gyre_nvme_ctrlr *ctrlr, struct discovery_log **log,
 	return rc;
 }
 
-/* False if the entry is not a subsystem that this host could reach as it reached the service. */
+/* False if the entry is nothing new that this host could reach as it reached the service. */
 static bool read_entry(const struct gyre_nvme_discovery_entry *entry,
 		       const struct gyre_nvme_trid *service, struct gyre_nvme_trid *trid)
 {
 	size_t length = strnlen(entry->subnqn, sizeof(entry->subnqn));
+	bool referral = entry->subtype == GYRE_NVME_SUBTYPE_REFERRAL;
 
-	if (entry->subtype != GYRE_NVME_SUBTYPE_NVM || entry->trtype != service->trtype ||
-	    !length || length > GYRE_NVME_NQN_MAX)
+	if ((entry->subtype != GYRE_NVME_SUBTYPE_NVM && !referral) ||
+	    entry->trtype != service->trtype || !length || length > GYRE_NVME_NQN_MAX)
 		return false;
 	*trid = *service;
+	trid->referral = referral;
 	trid->adrfam = entry->adrfam;
 	trid->hostsvcid[0] = '\0';
 	nvme_copy_padded(trid->traddr, entry->traddr, sizeof(entry->traddr));
@@ -62,8 +64,8 @@ static bool read_entry(const struct gyre_nvme_discovery_entry *entry,
 	return true;
 }
 
-static int list_subsystems(const struct discovery_log *log, const struct gyre_nvme_trid *service,
-			   struct gyre_nvme_trid **found, size_t *count, struct gyre_error *err)
+static int list_entries(const struct discovery_log *log, const struct gyre_nvme_trid *service,
+			struct gyre_nvme_trid **found, size_t *count, struct gyre_error *err)
 {
 	struct gyre_nvme_trid *list = calloc(log->header.numrec + 1, sizeof(*list));
 
@@ -76,14 +78,29 @@ static int list_subsystems(const struct discovery_log *log, const struct gyre_nv
 	return 0;
 }
 
+int gyre_nvme_ctrlr_discover(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_trid **found,
+			     size_t *count, struct gyre_error *err)
+{
+	struct discovery_log *log = NULL;
+	int rc, attempts = 0;
+
+	do
+		rc = read_log(ctrlr, &log, err);
+	while (rc == -EAGAIN && ++attempts < MAX_ATTEMPTS);
+	if (!rc)
+		rc = list_entries(log, &ctrlr->info.trid, found, count, err);
+	free(log);
+	return rc;
+}
+
 int gyre_nvme_discover(const struct gyre_nvme_trid *trid,
 		       const struct gyre_nvme_ctrlr_options *options, struct gyre_nvme_trid **found,
 		       size_t *count, struct gyre_error *err)
 {
 	struct gyre_nvme_ctrlr_options brief = { .size = sizeof(brief) };
-	struct discovery_log *log = NULL;
 	struct gyre_nvme_ctrlr *ctrlr;
-	int rc, attempts = 0;
+	size_t kept = 0;
+	int rc;
 
 	if (trid->trtype == GYRE_NVME_TRTYPE_PCIE)
 		return nvme_pcie_discover(trid, found, count, err);
@@ -93,12 +110,13 @@ int gyre_nvme_discover(const struct gyre_nvme_trid *trid,
 	rc = gyre_nvme_ctrlr_attach(trid, &brief, &ctrlr, err);
 	if (rc)
 		return rc;
-	do
-		rc = read_log(ctrlr, &log, err);
-	while (rc == -EAGAIN && ++attempts < MAX_ATTEMPTS);
+	rc = gyre_nvme_ctrlr_discover(ctrlr, found, count, err);
 	gyre_nvme_ctrlr_detach(ctrlr);
-	if (!rc)
-		rc = list_subsystems(log, trid, found, count, err);
-	free(log);
-	return rc;
+	if (rc)
+		return rc;
+	for (size_t i = 0; i < *count; i++)
+		if (!(*found)[i].referral)
+			(*found)[kept++] = (*found)[i];
+	*count = kept;
+	return 0;
 }

@@ -1,6 +1,8 @@
 /* What every fabric shares: addresses, Connect, and access to properties. */
 #include "nvme/ctrlr.h"
 
+#define IN_DATA(field) (GYRE_NVME_CONNECT_IN_DATA | offsetof(struct gyre_nvme_connect_data, field))
+
 static int resolve_target(const struct gyre_nvme_trid *trid, union sock_address *address,
 			  struct gyre_error *err)
 {
@@ -49,8 +51,6 @@ uint32_t nvme_fabrics_capsule_room(const struct gyre_nvme_ctrlr_info *info)
 static int explain_refusal(const struct gyre_nvme_qpair *qpair,
 			   const struct gyre_nvme_completion *completion, struct gyre_error *err)
 {
-	const uint32_t subnqn =
-		GYRE_NVME_CONNECT_IN_DATA | offsetof(struct gyre_nvme_connect_data, subnqn);
 	uint16_t status = completion->status >> 1 & GYRE_STATUS_CODE_MASK;
 
 	if (status == GYRE_STATUS_CONNECT_INVALID_HOST)
@@ -59,9 +59,14 @@ static int explain_refusal(const struct gyre_nvme_qpair *qpair,
 			"the target does not admit host %s; add it to the subsystem's hosts",
 			qpair->ctrlr->info.trid.hostnqn);
 	if (status == GYRE_STATUS_CONNECT_INVALID_PARAMETERS &&
-	    (uint32_t)completion->result == subnqn)
+	    (uint32_t)completion->result == IN_DATA(subnqn))
 		return gyre_fail(err, -ENXIO,
 				 "the target has no such subsystem there; check subnqn");
+	if (status == GYRE_STATUS_CONNECT_INVALID_PARAMETERS && qpair->qid &&
+	    ((uint32_t)completion->result == IN_DATA(cntlid) ||
+	     (uint32_t)completion->result == IN_DATA(hostnqn)))
+		return gyre_fail(err, -ESTALE, "the target has no controller %u for this host",
+				 qpair->ctrlr->info.cntlid);
 	if (status == GYRE_STATUS_COMMAND_SEQUENCE_ERROR || status == GYRE_STATUS_INVALID_QUEUE_ID)
 		return gyre_fail(err, -EBUSY, "the target still has a queue %u", qpair->qid);
 	return gyre_fail(err, -EREMOTEIO,

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #define DEFAULT_DEPTH 128
+#define PROBE_DEPTH   31
 #define QID_RETRY_US  20000
 
 struct gyre_nvme_qpair *nvme_qpair_alloc(struct gyre_nvme_ctrlr *ctrlr, uint16_t qid,
@@ -110,6 +111,28 @@ int gyre_nvme_qpair_create(struct gyre_nvme_ctrlr *ctrlr,
 	(*qpair)->aborts = nvme_is_local(ctrlr->transport) && !given.no_abort;
 	(*qpair)->next_check = 0;
 	return 0;
+}
+
+/* A target knows a controller for as long as any of its queues has a command left. */
+bool gyre_nvme_ctrlr_is_forgotten(struct gyre_nvme_ctrlr *ctrlr, uint16_t cntlid)
+{
+	NVME_CTRLR_SCOPE(ctrlr);
+	uint16_t own = ctrlr->info.cntlid;
+	struct gyre_nvme_qpair *probe;
+	int rc;
+
+	if (cntlid == own || nvme_is_local(ctrlr->transport))
+		return true;
+	probe = nvme_qpair_alloc(ctrlr, 1, GYRE_MIN(PROBE_DEPTH, ctrlr->info.max_depth));
+	if (!probe)
+		return false;
+	ctrlr->info.cntlid = cntlid;
+	rc = nvme_qpair_open(probe, NULL);
+	ctrlr->info.cntlid = own;
+	nvme_qpair_drain(probe);
+	ctrlr->transport->close(probe);
+	nvme_qpair_free(probe);
+	return rc == -ESTALE;
 }
 
 static void release(struct gyre_nvme_qpair *qpair)

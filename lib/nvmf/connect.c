@@ -54,8 +54,7 @@ static uint16_t admit_io_queue(struct nvmf_request *request, const struct nvmf_s
 	struct nvmf_ctrlr *ctrlr = nvmf_ctrlr_find(subsystem, data->cntlid);
 	const struct nvmf_qpair *holder;
 
-	if (!ctrlr || !ctrlr->admin || atomic_load(&ctrlr->admin->closing) ||
-	    ctrlr->transport != request->qpair->port->transport)
+	if (!ctrlr)
 		return turn_away(request, invalid(request, IN_DATA(cntlid)), "no such controller");
 	if (strcmp(ctrlr->hostnqn, data->hostnqn) != 0)
 		return turn_away(request, invalid(request, IN_DATA(hostnqn)),
@@ -63,6 +62,11 @@ static uint16_t admit_io_queue(struct nvmf_request *request, const struct nvmf_s
 	if (memcmp(&ctrlr->hostid, data->hostid, sizeof(data->hostid)) != 0)
 		return turn_away(request, invalid(request, IN_DATA(hostid)),
 				 "the controller has another host identifier");
+	/* Not "no such controller", which tells a host that none of its old writes can land. */
+	if (!ctrlr->admin || atomic_load(&ctrlr->admin->closing) ||
+	    ctrlr->transport != request->qpair->port->transport)
+		return turn_away(request, invalid(request, OFFSET_QID),
+				 "the controller is closing, or is on another transport");
 	if (!atomic_load(&ctrlr->takes_io_queues))
 		return turn_away(request, GYRE_STATUS_COMMAND_SEQUENCE_ERROR,
 				 "the controller is not enabled");

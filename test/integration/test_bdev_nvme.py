@@ -75,7 +75,7 @@ def test_a_failed_call_has_its_code_and_changes_nothing(tgt, export, host):
         (refusal(attach, host, export, "B", subnqn="nqn.absent"), -5, "no such subsystem"),
         (refusal(attach, host, closed, "B"), -5, "does not admit host"),
         (refusal(attach, host, export, "B", trtype="udp"), -22, "udp"),
-        (refusal(attach, host, export, "B", psk="key"), -32602, "psk"),
+        (refusal(attach, host, export, "B", psk="absent"), -126, "absent"),
         (refusal(host.rpc, "bdev_nvme_set_options", timeout_us=1), -1, "already attached"),
         (refusal(host.rpc, "bdev_nvme_get_controllers", name="B"), -22, "does not exist"),
         (refusal(host.rpc, "bdev_nvme_reset_controller", name="B"), -19, "No such device"),

@@ -98,13 +98,20 @@ static int send_admin(struct nvme_controller *controller, struct exchange *excha
 			command->opcode == GYRE_NVME_ADMIN_NS_ATTACHMENT;
 	int rc;
 
+	nvme_for_each_controller(other, controller->group) {
+		if (reshapes && other != controller)
+			return gyre_fail(
+				err, -EBUSY,
+				"opcode 0x%02x changes namespaces; detach the other paths of \"%s\" first",
+				command->opcode, controller->name);
+	}
 	if (reshapes && !nvme_queues_pause(controller, gyre_clock() + GYRE_DRAIN_TIMEOUT))
 		rc = gyre_fail(err, -ETIMEDOUT, "the controller's I/O does not end; reset it");
 	else
 		rc = UNLOCKED(gyre_nvme_ctrlr_execute(
 			controller->handle, command, exchange->data.iov_base,
 			exchange->data.iov_len, &exchange->completion, err));
-	if (reshapes && nvme_disks_scan(controller, NULL))
+	if (reshapes && nvme_paths_scan(controller, NULL))
 		nvme_controller_reset(controller, NULL);
 	else if (reshapes)
 		nvme_queues_resume(controller);
@@ -129,13 +136,13 @@ static int run(struct gyre_call *call, const struct command_args *args, struct e
 {
 	struct nvme_controller *controller;
 	struct gyre_json_writer *writer;
-	int rc = nvme_controller_lock_enabled(args->name, &controller, err);
+	int rc = nvme_controller_take_enabled(args->name, &controller, err);
 
 	if (rc)
 		return rc;
 	rc = (args->cmd_type == ADMIN ? send_admin : send_io)(controller, exchange, err);
 	nvme_controller_wake(controller); /* that may have reaped an event */
-	gyre_object_unlock(controller->object);
+	nvme_controller_give(controller);
 	if (rc && rc != -EREMOTEIO) /* a refusal is a result, in cpl */
 		return rc;
 

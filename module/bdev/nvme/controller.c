@@ -1,17 +1,9 @@
-/* A controller's life: attach, serve its admin queue, reset, unplug, detach. */
+/* A controller's life: it joins a group, is owned by one control task at a time, and leaves. */
 #include "bdev_nvme.h"
 
 #include <gyre/log.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* So that a target that drops every connection is not called in a tight loop. */
-#define RESET_INTERVAL (100 * GYRE_NS_PER_MS)
-
-/* How long a drive's commands get to end before a reset takes them back. */
-#define DRAIN GYRE_NS_PER_SEC
-/* How often a failed device is looked at, in case it is wanted back. */
-#define FAILED_INTERVAL GYRE_NS_PER_SEC
 
 struct gyre_list nvme_controllers = GYRE_LIST_INIT(nvme_controllers);
 
@@ -23,252 +15,185 @@ struct nvme_controller *nvme_controller_at(const char *address)
 	return NULL;
 }
 
-static void fail_queues(struct nvme_controller *controller)
+static void put(struct nvme_controller *controller)
 {
-	controller->state = NVME_CONTROLLER_FAILED;
-	nvme_queues_hold(controller);
-	nvme_queues_release(controller, NULL);
+	if (--controller->references)
+		return;
+	gyre_object_put(controller->group->object);
+	free(controller->nsids);
+	free(controller->ana_states);
+	free(controller);
 }
 
-/* The namespaces are checked before any request can reach one that is not what it was. */
-static int bring_up(struct nvme_controller *controller, struct gyre_error *err)
+int nvme_controller_take(struct nvme_controller *controller, struct gyre_error *err)
 {
-	uint32_t crashes = controller->info.crashes;
-	int rc;
-
-	gyre_nvme_ctrlr_get_info(controller->handle, &controller->info);
-	if (controller->info.crashes != crashes)
-		nvme_disks_mark_cache_lost(controller);
-	nvme_set_arbitration(controller);
-	rc = nvme_queues_connect(controller, err);
-	if (!rc)
-		rc = nvme_disks_scan(controller, err);
-	if (!rc)
-		rc = nvme_queues_release(controller, err);
-	if (rc)
-		return rc;
-	controller->state = NVME_CONTROLLER_ENABLED;
-	nvme_controller_wake(controller);
-	return 0;
-}
-
-int nvme_controller_reset(struct nvme_controller *controller, struct gyre_error *err)
-{
-	int rc;
-
-	controller->state = NVME_CONTROLLER_RESETTING;
-	nvme_watch_stop(controller);
-	if (nvme_is_pcie(controller))
-		nvme_queues_pause(controller, gyre_clock() + DRAIN);
-	nvme_queues_hold(controller);
-	controller->reset_wanted = false;
-	while (gyre_control_wait(controller->last_reset + RESET_INTERVAL))
-		;
-	controller->last_reset = gyre_clock();
-
-	if (controller->closing)
-		rc = gyre_fail(err, -ESHUTDOWN, "controller \"%s\" is being detached",
-			       controller->args->name);
-	else
-		rc = UNLOCKED(gyre_nvme_ctrlr_reset(controller->handle, err));
-	if (!rc)
-		rc = bring_up(controller, err);
-	if (!rc)
+	controller->references++;
+	while (controller->taken)
+		gyre_control_wait(GYRE_NEVER);
+	if (!controller->removed) {
+		controller->taken = true;
 		return 0;
-	fail_queues(controller);
-	nvme_controller_wake(controller);
-	return rc;
-}
-
-/* Does what the admin queue needs now, and has core 0 watch it. */
-static int serve(struct nvme_controller *controller, struct gyre_error *err)
-{
-	struct gyre_nvme_wait wait;
-	uint32_t event;
-	int rc;
-
-	nvme_watch_stop(controller);
-	rc = UNLOCKED(gyre_nvme_ctrlr_take_event(controller->handle, &event, err));
-	if (rc && rc != -EAGAIN)
-		return rc;
-	if ((!rc && event == GYRE_NVME_EVENT_NS_CHANGED) || controller->scan_wanted) {
-		rc = nvme_disks_scan(controller, err);
-		if (rc)
-			return rc;
 	}
-	/* If this finds an event, the wait is over at once. */
-	rc = gyre_nvme_ctrlr_poll(controller->handle, &wait, err);
-	if (!rc && nvme_watch_start(controller, &wait))
-		return gyre_fail_nomem(err);
-	return rc;
+	gyre_error_set(err, -ENODEV, "controller \"%s\" has been detached", controller->name);
+	put(controller);
+	return -ENODEV;
 }
 
-static void let_go(struct nvme_controller *controller)
+void nvme_controller_give(struct nvme_controller *controller)
 {
-	unsigned int token = gyre_blocking_begin();
-
-	gyre_nvme_ctrlr_detach(controller->handle);
-	gyre_blocking_end(token);
-	controller->handle = NULL;
-	gyre_list_remove(&controller->link);
+	controller->taken = false;
+	gyre_control_notify();
+	put(controller);
 }
 
-/* The kernel waits for the device, so that goes first, however slow the disks' users are. */
-static bool unplug_if_wanted(struct nvme_controller *controller)
+static bool belongs_to(const struct nvme_address *address, const void *controller)
 {
-	struct gyre_error why;
-
-	if (!nvme_is_pcie(controller) ||
-	    UNLOCKED(gyre_nvme_ctrlr_poll(controller->handle, NULL, &why)) != -ENODEV)
-		return false;
-	gyre_log(GYRE_LOG_NOTICE, "removing %s: %s", controller->args->name, why.message);
-	controller->closing = true;
-	nvme_watch_stop(controller);
-	nvme_disks_mark_gone(controller);
-	fail_queues(controller);
-	let_go(controller);
-	return true;
-}
-
-static void recover(struct nvme_controller *controller)
-{
-	const char *name = controller->args->name;
-	struct gyre_error err;
-
-	if (!nvme_controller_reset(controller, &err))
-		gyre_log_limited(GYRE_LOG_NOTICE, "%s has %s", name,
-				 nvme_is_pcie(controller) ? "been reset" : "reconnected");
-	else if (!controller->closing)
-		gyre_log_limited(GYRE_LOG_ERROR,
-				 "%s has failed, until bdev_nvme_reset_controller succeeds: %s",
-				 name, err.message);
-}
-
-/* Returns whether the device has been unplugged. */
-static bool attend(struct nvme_controller *controller)
-{
-	bool serving = !controller->reset_wanted && controller->state == NVME_CONTROLLER_ENABLED;
-	struct gyre_error err;
-
-	if (serving && !serve(controller, &err))
-		return false;
-	if (unplug_if_wanted(controller))
-		return true;
-	if (serving && !controller->closing)
-		gyre_log_limited(GYRE_LOG_WARNING, "%s: %s", controller->args->name, err.message);
-	if (serving || controller->reset_wanted) {
-		recover(controller);
-	} else if (nvme_is_pcie(controller)) {
-		nvme_watch_stop(controller);
-		nvme_watch_start(controller, &(struct gyre_nvme_wait){
-						     -1, false, gyre_clock() + FAILED_INTERVAL });
-	}
-	return false;
+	return address->controller == controller;
 }
 
 static void run_task(struct gyre_work *work)
 {
 	struct nvme_controller *controller = gyre_container_of(work, struct nvme_controller, task);
-	struct gyre_object *object = controller->object;
 	struct gyre_error err;
+	bool stays;
 
-	if (gyre_object_lock(object, NULL)) {
-		gyre_object_put(object); /* the reference that controller_destroy left */
+	if (nvme_controller_take(controller, NULL)) {
+		put(controller); /* the reference that its removal left */
 		return;
 	}
 	controller->task_started = false;
-	if (!controller->handle || !attend(controller))
-		gyre_object_unlock(object);
-	else if (gyre_object_destroy(object, &err))
+	stays = nvme_controller_attend(controller);
+	controller->references++;
+	nvme_controller_give(controller);
+	if (!stays && nvme_detach(controller->group, belongs_to, controller, &err) &&
+	    err.code != -ENODEV && err.code != -ENXIO)
 		gyre_log(GYRE_LOG_ERROR, "%s", err.message);
+	put(controller);
 }
 
-void nvme_controller_wake(struct nvme_controller *controller)
+void nvme_controller_wake(void *arg)
 {
+	struct nvme_controller *controller = arg;
+
 	if (!atomic_exchange(&controller->task_started, true))
 		gyre_task_start(&controller->task);
 }
 
-static void controller_quiesce(void *owner)
+/* The caller has taken it, and this gives it. */
+static void tear_down(struct nvme_controller *controller)
 {
-	((struct nvme_controller *)owner)->closing = true;
+	controller->closing = true;
+	if (controller->queues)
+		nvme_controller_disable(controller);
+	nvme_disconnect(&controller->handle);
+	nvme_paths_drop(controller);
+	nvme_queues_destroy(controller);
+
+	gyre_list_remove(&controller->link);
+	controller->group->controllers[controller->slot] = NULL;
+	gyre_list_for_each_safe(struct nvme_address, address, &controller->addresses, link)
+		nvme_address_free(address);
+	controller->removed = true;
+	/* The group's reference goes to a task that is pending, since a reactor can take none. */
+	if (!controller->task_started)
+		controller->references--;
+	nvme_controller_give(controller);
 }
 
-static int controller_destroy(void *owner, struct gyre_error *err)
+void nvme_controller_remove(struct nvme_controller *controller)
 {
-	struct nvme_controller *controller = owner;
-	int rc;
+	nvme_controller_take(controller, NULL);
+	tear_down(controller);
+}
 
-	controller->closing = true;
-	rc = nvme_disks_delete(controller, err);
-	if (rc)
-		return rc;
-	nvme_watch_stop(controller);
-	if (controller->queues)
-		nvme_queues_hold(controller);
-	nvme_queues_destroy(controller);
-	let_go(controller);
+/* A mistyped address can lead to another target that merely has the same NQN. */
+static int check_siblings(const struct nvme_controller *controller, struct gyre_error *err)
+{
+	const struct gyre_nvme_ctrlr_info *info = &controller->info;
 
-	/* The reactor that started the task could take no reference for it. */
-	if (controller->task_started)
-		gyre_object_get(controller->object);
+	nvme_for_each_controller(other, controller->group) {
+		if (other == controller)
+			continue;
+		if (!(info->data.cmic & other->info.data.cmic & GYRE_NVME_CMIC_MULTI_CTRLR) ||
+		    strcmp(info->data.subnqn, other->info.data.subnqn) != 0)
+			return gyre_fail(
+				err, -EINVAL,
+				"that is not a further controller of the subsystem behind \"%s\"; give it another name",
+				controller->name);
+		if (other->state == NVME_CONTROLLER_ENABLED && info->cntlid == other->info.cntlid)
+			return gyre_fail(
+				err, -EINVAL,
+				"\"%s\" has a path with cntlid %u already; give each target its own min_cntlid and max_cntlid",
+				controller->name, info->cntlid);
+	}
 	return 0;
 }
 
-static void controller_release(void *owner)
+static int connect_first(struct nvme_controller *controller, struct gyre_error *err)
 {
-	struct nvme_controller *controller = owner;
+	int rc = nvme_queues_create(controller, err);
 
-	gyre_args_free(controller->args);
-	free(controller);
+	if (!rc)
+		rc = nvme_address_connect(controller->address, &controller->closing,
+					  &controller->handle, err);
+	if (rc)
+		return rc;
+	gyre_nvme_ctrlr_get_info(controller->handle, &controller->info);
+	rc = check_siblings(controller, err);
+	return rc ? rc : nvme_controller_bring_up(controller, err);
 }
 
-const struct gyre_object_class nvme_controller_class = {
-	.size = sizeof(nvme_controller_class),
-	.noun = "controller",
-	.destroy = controller_destroy,
-	.quiesce = controller_quiesce,
-	.release = controller_release,
-	.section = "bdev",
-	.save = nvme_controller_save,
-};
+/* A slot's fence outlives its controller. */
+static unsigned int free_slot(const struct nvme_group *group)
+{
+	unsigned int slot = 0;
 
-int nvme_controller_attach(struct nvme_attach_args *args, const struct gyre_nvme_trid *trid,
+	while (slot < NVME_SLOTS &&
+	       (group->controllers[slot] || group->fences[slot] > gyre_clock()))
+		slot++;
+	return slot;
+}
+
+int nvme_controller_create(struct nvme_group *group, struct nvme_address *address,
 			   struct nvme_controller **result, struct gyre_error *err)
 {
-	struct gyre_nvme_ctrlr_options options;
-	struct nvme_controller *controller = calloc(1, sizeof(*controller));
+	unsigned int slot = free_slot(group);
+	struct nvme_controller *controller =
+		slot < NVME_SLOTS ? calloc(1, sizeof(*controller)) : NULL;
 	int rc;
 
 	if (!controller) {
-		gyre_args_free(args);
-		return gyre_fail_nomem(err);
+		nvme_address_free(address);
+		if (slot < NVME_SLOTS)
+			return gyre_fail_nomem(err);
+		return gyre_fail(err, -ENOSPC, "controller \"%s\" has %u paths, which is the limit",
+				 group->name, NVME_SLOTS);
 	}
-	controller->args = args;
+	gyre_object_get(group->object);
+	controller->group = group;
+	controller->name = group->name;
+	controller->slot = slot;
+	controller->rank = ++group->highest_rank;
+	controller->references = 1;
 	controller->task.fn = run_task;
+	controller->watch = (struct nvme_watch){ .wake = nvme_controller_wake, .arg = controller };
 	controller->info.size = sizeof(controller->info);
-	controller->info.trid = *trid;
-	gyre_list_init(&controller->disks);
-	rc = gyre_object_create(&nvme_controller_class, args->name, controller, &controller->object,
-				err);
-	if (rc) {
-		controller_release(controller);
-		return rc;
-	}
-
+	controller->info.trid = address->trid;
+	controller->address = address;
+	address->controller = controller;
+	gyre_list_init(&controller->addresses);
+	gyre_list_append(&controller->addresses, &address->link);
 	gyre_list_append(&nvme_controllers, &controller->link);
-	rc = nvme_driver_options(args, nvme_is_pcie(controller), &options, err);
-	if (!rc)
-		rc = nvme_queues_create(controller, err);
-	if (!rc)
-		rc = UNLOCKED(gyre_nvme_ctrlr_attach(trid, &options, &controller->handle, err));
-	if (!rc)
-		rc = bring_up(controller, err);
+	group->controllers[slot] = controller;
+
+	nvme_controller_take(controller, NULL);
+	rc = connect_first(controller, err);
 	if (rc) {
-		gyre_object_destroy(controller->object, NULL);
+		tear_down(controller);
 		return rc;
 	}
+	controller->attached = true;
 	*result = controller;
-	gyre_object_unlock(controller->object);
+	nvme_controller_give(controller);
 	return 0;
 }

@@ -1,31 +1,16 @@
-/* Keeps a bdev for each of a controller's namespaces, as they come, go and change size. */
-#include "bdev_nvme.h"
+/* A namespace as a bdev: what it is, how it is recognised, and how it goes. */
+#include "queue.h"
 
 #include <gyre/log.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SAME(a, b, member) (memcmp(&(a)->member, &(b)->member, sizeof((a)->member)) == 0)
 
-/* The usable namespaces, by ascending NSID. */
-struct survey {
-	struct gyre_nvme_ns *ns;
-	size_t count;
-};
-
 static void mark_cancelled(struct nvme_disk *disk)
 {
 	if (!atomic_exchange(&disk->cancelled, true))
-		disk->controller->cancelled_disks++;
-}
-
-static int disk_core_init(void *device, void *core, struct gyre_error *err)
-{
-	const struct nvme_disk *disk = device;
-
-	*(struct nvme_queue **)core = disk->controller->queues[gyre_core_current()];
-	return 0;
+		disk->group->cancelled_disks++;
 }
 
 static void disk_cancel(void *device)
@@ -33,34 +18,43 @@ static void disk_cancel(void *device)
 	struct nvme_disk *disk = device;
 
 	mark_cancelled(disk);
-	nvme_queues_hurry(disk->controller);
+	nvme_queues_hurry(disk->group);
+}
+
+static void disk_free(struct nvme_disk *disk)
+{
+	for (unsigned int slot = 0; slot < NVME_SLOTS; slot++)
+		free(disk->paths[slot]);
+	free(disk);
 }
 
 static int disk_destroy(void *device, struct gyre_error *err)
 {
 	struct nvme_disk *disk = device;
-	struct nvme_controller *controller = disk->controller;
 
-	/* Another namespace may be waiting for the name. */
-	if (disk->superseded && !controller->closing) {
-		controller->scan_wanted = true;
-		nvme_controller_wake(controller);
+	nvme_for_each_controller(controller, disk->group) {
+		if (disk->superseded && !controller->closing) {
+			controller->scan_wanted = true;
+			nvme_controller_wake(controller);
+		}
 	}
-	controller->cancelled_disks--;
+	disk->group->cancelled_disks--;
 	gyre_list_remove(&disk->link);
-	free(disk);
+	disk_free(disk);
 	return 0;
 }
 
-static const struct gyre_bdev_driver disk_driver = {
-	.size = sizeof(disk_driver),
+const struct gyre_bdev_driver nvme_disk_driver = {
+	.size = sizeof(nvme_disk_driver),
 	.name = "nvme",
-	.submit = nvme_queue_submit,
-	.core_size = sizeof(struct nvme_queue *),
-	.core_init = disk_core_init,
+	.submit = nvme_route_submit,
+	.core_size = sizeof(struct nvme_route),
+	.core_init = nvme_route_init,
+	.core_exit = nvme_route_exit,
 	.cancel = disk_cancel,
 	.destroy = disk_destroy,
 	.describe = nvme_disk_describe,
+	.save = nvme_disk_save,
 };
 
 static bool has_cache(const struct nvme_controller *controller)
@@ -106,8 +100,8 @@ static uint8_t dif_checks(const struct nvme_attach_args *args, const struct gyre
 	       (args->prchk_reftag && ns->pi_type != 3 ? GYRE_DIF_CHECK_REF_TAG : 0);
 }
 
-static int disk_create(struct nvme_controller *controller, const struct gyre_nvme_ns *ns,
-		       const char *name, struct gyre_error *err)
+int nvme_disk_create(struct nvme_controller *controller, const struct gyre_nvme_ns *ns,
+		     const char *name, struct gyre_error *err)
 {
 	uint32_t data_size = ns->block_size - (ns->separate_metadata ? 0 : ns->metadata_size);
 	/* Not unmap_zeroes, whatever DLFEAT says: a controller may ignore a deallocation. */
@@ -127,29 +121,31 @@ static int disk_create(struct nvme_controller *controller, const struct gyre_nvm
 			 .type = ns->pi_type,
 			 .interleaved = data_size != ns->block_size,
 			 .pi_first = ns->pi_type && ns->pi_first },
-		.dif_checks = dif_checks(controller->args, ns),
+		.dif_checks = dif_checks(controller->address->args, ns),
 	};
 	struct nvme_disk *disk = calloc(1, sizeof(*disk));
 	int rc;
 
 	if (!disk)
 		return gyre_fail_nomem(err);
-	disk->plain = !ns->metadata_size;
 	disk->ns = *ns;
-	disk->controller = controller;
+	disk->group = controller->group;
+	disk->policy = controller->group->policy;
 	memcpy(disk->serial, controller->info.serial, sizeof(disk->serial));
-	rc = gyre_bdev_register(&disk_driver, disk, &info, ns->blocks, &disk->bdev, err);
+	rc = nvme_path_join(disk, controller, ns, err);
+	if (!rc)
+		rc = gyre_bdev_register(&nvme_disk_driver, disk, &info, ns->blocks, &disk->bdev,
+					err);
 	if (rc)
-		free(disk);
+		disk_free(disk);
 	else
-		gyre_list_append(&controller->disks, &disk->link);
+		gyre_list_append(&controller->group->disks, &disk->link);
 	return rc;
 }
 
-static bool is_same_namespace(const struct nvme_disk *disk, const struct gyre_nvme_ns *ns)
+bool nvme_disk_is(const struct nvme_disk *disk, const struct nvme_controller *controller,
+		  const struct gyre_nvme_ns *ns)
 {
-	const struct nvme_controller *controller = disk->controller;
-
 	/* Users who were told of no cache send no flush. */
 	if (has_cache(controller) && !gyre_bdev_get_info(disk->bdev)->volatile_cache)
 		return false;
@@ -164,172 +160,87 @@ static bool is_same_namespace(const struct nvme_disk *disk, const struct gyre_nv
 	       SAME(&disk->ns, ns, pi_first);
 }
 
-static struct nvme_disk *next_to_reap(struct nvme_controller *controller)
+unsigned int nvme_disk_path_count(struct nvme_disk *disk)
 {
-	gyre_list_for_each(struct nvme_disk, disk, &controller->disks, link)
+	unsigned int count = 0;
+
+	nvme_for_each_path(path, disk)
+		count++;
+	return count;
+}
+
+static struct nvme_disk *next_to_reap(struct nvme_group *group)
+{
+	gyre_list_for_each(struct nvme_disk, disk, &group->disks, link)
 		if (disk->gone && !gyre_object_is_dying(gyre_bdev_object(disk->bdev)))
 			return disk;
 	return NULL;
 }
 
-/* A task of its own, since a bdev's users may be waiting for the controller. */
+/* A task of its own, since a bdev's users may be waiting for a controller. */
 static void reap(struct gyre_work *work)
 {
-	struct nvme_controller *controller =
-		gyre_container_of(work, struct nvme_controller, reaper);
+	struct nvme_group *group = gyre_container_of(work, struct nvme_group, reaper);
 	struct nvme_disk *disk;
 	struct gyre_error err;
 
-	while ((disk = next_to_reap(controller)))
+	while ((disk = next_to_reap(group)))
 		if (gyre_bdev_delete(disk->bdev, &err) && err.code != -ENODEV)
 			gyre_log(GYRE_LOG_ERROR, "%s", err.message);
-	controller->reaping = false;
-	gyre_object_put(controller->object);
+	group->reaping = false;
+	gyre_object_put(group->object);
 }
 
-static void mark_gone(struct nvme_disk *disk)
+void nvme_disk_retire(struct nvme_disk *disk)
 {
+	struct nvme_group *group = disk->group;
+
 	disk->gone = true;
-	disk->plain = false;
-}
-
-void nvme_disks_mark_gone(struct nvme_controller *controller)
-{
-	gyre_list_for_each(struct nvme_disk, disk, &controller->disks, link)
-		mark_gone(disk);
+	if (group->reaping)
+		return;
+	group->reaping = true;
+	group->reaper.fn = reap;
+	gyre_object_get(group->object);
+	gyre_task_start(&group->reaper);
 }
 
 void nvme_disks_mark_cache_lost(struct nvme_controller *controller)
 {
-	gyre_list_for_each(struct nvme_disk, disk, &controller->disks, link) {
+	gyre_list_for_each(struct nvme_disk, disk, &controller->group->disks, link) {
 		const struct gyre_bdev_info *info = gyre_bdev_get_info(disk->bdev);
 
 		if (info->volatile_cache && !atomic_exchange(&disk->cache_lost, true))
 			gyre_log(
 				GYRE_LOG_ERROR,
 				"%s may have lost cached writes when its drive crashed, so its flushes fail; detach %s, attach it again, and check the data",
-				info->name, controller->args->name);
+				info->name, controller->name);
 	}
 }
 
-static void retire(struct nvme_disk *disk)
+static struct nvme_disk *next_cancelled(struct nvme_group *group)
 {
-	struct nvme_controller *controller = disk->controller;
-
-	gyre_log_limited(GYRE_LOG_NOTICE, "removing %s, whose namespace has gone or is another now",
-			 gyre_bdev_get_info(disk->bdev)->name);
-	mark_gone(disk);
-	if (controller->reaping)
-		return;
-	controller->reaping = true;
-	controller->reaper.fn = reap;
-	gyre_object_get(controller->object);
-	gyre_task_start(&controller->reaper);
+	gyre_list_for_each(struct nvme_disk, disk, &group->disks, link)
+		if (disk->cancelled)
+			return disk;
+	return NULL;
 }
 
-/* Runs without the control lock. The caller frees survey->ns, whatever the result. */
-static int take_survey(const struct nvme_controller *controller, struct survey *survey,
-		       struct gyre_error *err)
+int nvme_disks_delete(struct nvme_group *group, const struct nvme_controller *only,
+		      struct gyre_error *err)
 {
-	uint32_t *nsids;
-	size_t count;
-	int rc = gyre_nvme_ctrlr_list_ns(controller->handle, &nsids, &count, err);
+	struct nvme_disk *next;
 
-	if (rc)
-		return rc;
-	survey->ns = calloc(count + 1, sizeof(*survey->ns));
-	if (!survey->ns)
-		rc = gyre_fail_nomem(err);
-	for (size_t i = 0; !rc && i < count; i++) {
-		struct gyre_nvme_ns *ns = &survey->ns[survey->count];
-		struct gyre_error why;
-
-		ns->size = sizeof(*ns);
-		rc = gyre_nvme_ns_identify(controller->handle, nsids[i], ns, &why);
-		survey->count += !rc;
-		if (rc == -ENOTSUP)
-			gyre_log_limited(GYRE_LOG_WARNING, "%s: %s, so it gets no bdev",
-					 controller->args->name, why.message);
-		if (rc == -ENOTSUP || rc == -ENODEV)
-			rc = 0;
-		else if (rc)
-			rc = gyre_fail(err, rc, "namespace %u: %s", nsids[i], why.message);
-	}
-	free(nsids);
-	return rc;
-}
-
-static int compare_nsid(const void *key, const void *item)
-{
-	uint32_t wanted = *(const uint32_t *)key, nsid = ((const struct gyre_nvme_ns *)item)->nsid;
-
-	return (wanted > nsid) - (wanted < nsid);
-}
-
-static void retire_missing(struct nvme_controller *controller, const struct survey *survey)
-{
-	gyre_list_for_each(struct nvme_disk, disk, &controller->disks, link) {
-		const struct gyre_nvme_ns *ns = bsearch(&disk->ns.nsid, survey->ns, survey->count,
-							sizeof(*ns), compare_nsid);
-
-		if (!disk->gone && (!ns || !is_same_namespace(disk, ns)))
-			retire(disk);
-		disk->superseded = disk->gone && ns;
-	}
-}
-
-static int follow(struct nvme_controller *controller, const struct gyre_nvme_ns *ns,
-		  struct gyre_error *err)
-{
-	char name[NVME_NAME_MAX + sizeof("n4294967295")];
-	struct gyre_bdev *bdev;
-	struct nvme_disk *disk;
-
-	snprintf(name, sizeof(name), "%sn%u", controller->args->name, ns->nsid);
-	bdev = gyre_bdev_find_of(&disk_driver, name, NULL);
-	disk = bdev ? gyre_bdev_device(bdev) : NULL;
-	if (!disk || disk->controller != controller)
-		return disk_create(controller, ns, name, err);
-	if (disk->gone || disk->cancelled)
-		return 0;
-	if (controller->state == NVME_CONTROLLER_RESETTING)
-		memcpy(disk->ns.max_blocks, ns->max_blocks, sizeof(ns->max_blocks));
-	return gyre_bdev_resize(bdev, ns->blocks, err);
-}
-
-int nvme_disks_scan(struct nvme_controller *controller, struct gyre_error *err)
-{
-	struct survey survey = { 0 };
-	struct gyre_error why;
-	int rc;
-
-	controller->scan_wanted = false;
-	rc = UNLOCKED(take_survey(controller, &survey, err));
-	if (!rc)
-		retire_missing(controller, &survey);
-	for (size_t i = 0; !rc && !controller->closing && i < survey.count; i++) {
-		if (!follow(controller, &survey.ns[i], &why))
-			continue;
-		if (controller->scanned)
-			gyre_log_limited(GYRE_LOG_ERROR, "%s: %s", controller->args->name,
-					 why.message);
-		else
-			rc = gyre_fail(err, why.code, "%s", why.message);
-	}
-	controller->scanned = true;
-	free(survey.ns);
-	return rc;
-}
-
-int nvme_disks_delete(struct nvme_controller *controller, struct gyre_error *err)
-{
+	while (group->changing)
+		gyre_control_wait(GYRE_NEVER);
 	/* All at first, since a user of one may be waiting for its requests on another. */
-	gyre_list_for_each(struct nvme_disk, disk, &controller->disks, link)
-		mark_cancelled(disk);
-	while (!gyre_list_empty(&controller->disks)) {
-		struct nvme_disk *disk =
-			gyre_list_first(&controller->disks, struct nvme_disk, link);
-		int rc = gyre_bdev_delete(disk->bdev, err);
+	gyre_list_for_each(struct nvme_disk, disk, &group->disks, link) {
+		const struct nvme_path *path = only ? disk->paths[only->slot] : NULL;
+
+		if (!only || (path && path->present && nvme_disk_path_count(disk) == 1))
+			mark_cancelled(disk);
+	}
+	while ((next = next_cancelled(group))) {
+		int rc = gyre_bdev_delete(next->bdev, err);
 
 		if (rc && rc != -ENODEV)
 			return rc;

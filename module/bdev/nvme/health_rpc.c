@@ -65,7 +65,7 @@ static int rpc_health(struct gyre_call *call, void *given, struct gyre_error *er
 	const struct health_args *args = given;
 	struct nvme_controller *controller;
 	struct gyre_nvme_smart_log log;
-	int rc = nvme_controller_lock_enabled(args->name, &controller, err);
+	int rc = nvme_controller_take_enabled(args->name, &controller, err);
 
 	if (rc)
 		return rc;
@@ -74,7 +74,7 @@ static int rpc_health(struct gyre_call *call, void *given, struct gyre_error *er
 	if (!rc)
 		write_health(gyre_call_result(call), &controller->info, &log);
 	nvme_controller_wake(controller); /* that may have reaped an event */
-	gyre_object_unlock(controller->object);
+	nvme_controller_give(controller);
 	return rc;
 }
 

@@ -93,7 +93,7 @@ static void consider(const char *address)
 		return;
 	for (;; next_index++) {
 		snprintf(name, sizeof(name), "HotInNvme%u", next_index);
-		if (!gyre_object_find(&nvme_controller_class, name, NULL))
+		if (!nvme_group_find(name, NULL))
 			break;
 	}
 	snprintf(params, sizeof(params), "{\"name\":\"%s\",\"trtype\":\"PCIe\",\"traddr\":\"%s\"}",

@@ -3,8 +3,10 @@
 
 #include <string.h>
 
+static void counted_command_done(struct gyre_nvme_request *request);
+
 /* Gives the request a free command, which is complete for a plain read or write. */
-static inline struct command *take_command(struct nvme_queue *queue, struct nvme_disk *disk,
+static inline struct command *take_command(struct nvme_queue *queue, const struct gyre_nvme_ns *ns,
 					   struct gyre_bdev_request *io, uint16_t op)
 {
 	struct command *command = queue->free;
@@ -16,13 +18,14 @@ static inline struct command *take_command(struct nvme_queue *queue, struct nvme
 			       offsetof(struct gyre_nvme_request, op) + 1,
 		       "one store sets the operation and clears the flags");
 	memcpy((char *)&command->request + offsetof(struct gyre_nvme_request, op), &op, sizeof(op));
-	command->request.ns = &disk->ns;
+	command->request.ns = ns;
 	command->request.iov = io->iov;
 	command->request.lba = io->cursor;
 	command->request.count = io->blocks;
 	command->request.extension = NULL;
 	command->io = io;
 	command->failures = 0;
+	command->detours = 0;
 	command->seen = false;
 	queue->free = command->next_free;
 	return command;
@@ -33,7 +36,7 @@ static void add_metadata(struct command *command)
 	const struct gyre_bdev_request *io = command->io;
 	uint8_t protection = 0;
 	struct gyre_dif_tags tags =
-		gyre_bdev_dif_tags(gyre_bdev_get_info(disk_of(command)->bdev), io);
+		gyre_bdev_dif_tags(gyre_bdev_get_info(path_of(command)->disk->bdev), io);
 
 	if (io->op == GYRE_BDEV_WRITE_ZEROES)
 		protection = GYRE_NVME_PRACT;
@@ -49,7 +52,8 @@ static void add_metadata(struct command *command)
 	};
 }
 
-static void start(struct nvme_queue *queue, struct gyre_bdev_request *io)
+void nvme_queue_start(struct nvme_queue *queue, struct nvme_path *path,
+		      struct gyre_bdev_request *io)
 {
 	static const uint8_t ops[] = {
 		[GYRE_BDEV_READ] = GYRE_NVME_OP_READ,
@@ -59,17 +63,20 @@ static void start(struct nvme_queue *queue, struct gyre_bdev_request *io)
 		[GYRE_BDEV_WRITE_ZEROES] = GYRE_NVME_OP_WRITE_ZEROES,
 		[GYRE_BDEV_FLUSH] = GYRE_NVME_OP_FLUSH,
 	};
-	struct nvme_disk *disk = attempt_of(io)->disk;
-	struct command *command = take_command(queue, disk, io, ops[io->op]);
+	struct command *command = take_command(queue, &path->ns, io, ops[io->op]);
 	struct gyre_nvme_request *request = &command->request;
 
 	command->failures = attempt_of(io)->failures;
+	command->detours = attempt_of(io)->detours;
+	command->started = gyre_now();
+	request->done = counted_command_done;
+	queue->counted++;
 	if (io->flags & GYRE_BDEV_FUA &&
 	    (io->op == GYRE_BDEV_WRITE || io->op == GYRE_BDEV_WRITE_ZEROES))
 		request->flags = GYRE_NVME_REQUEST_FUA;
-	if (io->op == GYRE_BDEV_WRITE_ZEROES && disk->ns.deallocated_reads_zeroes)
+	if (io->op == GYRE_BDEV_WRITE_ZEROES && path->ns.deallocated_reads_zeroes)
 		request->flags |= GYRE_NVME_REQUEST_MAY_DEALLOCATE;
-	if (disk->ns.metadata_size && io->op != GYRE_BDEV_UNMAP && io->op != GYRE_BDEV_FLUSH)
+	if (path->ns.metadata_size && io->op != GYRE_BDEV_UNMAP && io->op != GYRE_BDEV_FLUSH)
 		add_metadata(command);
 	gyre_nvme_submit(queue->qpair, request);
 
@@ -80,49 +87,18 @@ static void start(struct nvme_queue *queue, struct gyre_bdev_request *io)
 	}
 }
 
-/* Even a request that has no retry left waits for the reset, which fences its write. */
-static void dispatch(struct nvme_queue *queue, struct gyre_bdev_request *io)
-{
-	const struct attempt *attempt = attempt_of(io);
-	bool waits = queue->state == QUEUE_HELD || queue->state == QUEUE_PAUSED;
-	bool held = waits && !attempt->disk->cancelled;
-
-	/* One that was never sent is refused, as it would be once the disk had gone. */
-	if (attempt->disk->gone || (waits && !held && !attempt->failures))
-		gyre_bdev_complete(io, GYRE_STATUS_INVALID_NAMESPACE | GYRE_STATUS_DNR);
-	else if (held || (queue->state == QUEUE_UP && !queue->free))
-		gyre_bdev_park(&queue->parked, io);
-	else if (queue->state != QUEUE_UP)
-		gyre_bdev_complete(io, GYRE_STATUS_HOST_PATH_ERROR);
-	else if (io->op == GYRE_BDEV_RESET)
-		gyre_bdev_complete(io, GYRE_STATUS_SUCCESS);
-	else if (io->op == GYRE_BDEV_FLUSH && attempt->disk->cache_lost)
-		gyre_bdev_complete(io, GYRE_STATUS_WRITE_FAULT | GYRE_STATUS_DNR);
-	else if (attempt->failures > (uint32_t)nvme_settings.bdev_retry_count)
-		gyre_bdev_complete(io, attempt->status);
-	else
-		start(queue, io);
-}
-
-void nvme_queue_dispatch_parked(struct nvme_queue *queue)
-{
-	struct gyre_work_queue parked = queue->parked;
-
-	queue->parked.head = NULL;
-	while (parked.head)
-		dispatch(queue, gyre_bdev_unpark(&parked));
-}
-
 static void hold_for_reset(struct nvme_queue *queue, bool disconnect)
 {
-	if (queue->state == QUEUE_HELD)
-		return;
-	if (queue->poller && disconnect) {
+	if (queue->poller && disconnect && !queue->dropped) {
+		queue->dropped = true;
 		gyre_nvme_qpair_disconnect(queue->qpair);
 		gyre_poller_watch(queue->poller, false, false);
 		gyre_poller_wake(queue->poller);
 	}
+	if (queue->state == QUEUE_HELD)
+		return;
 	queue_set_state(queue, QUEUE_HELD);
+	nvme_lane_reroute(queue->lane);
 	queue->controller->reset_wanted = true;
 	nvme_controller_wake(queue->controller);
 }
@@ -132,27 +108,31 @@ void nvme_queue_ask_for_reset(struct nvme_queue *queue)
 	hold_for_reset(queue, true);
 }
 
-static __attribute__((noinline)) void submit_any(struct nvme_disk *disk, struct nvme_queue *queue,
+static __attribute__((noinline)) void submit_any(struct nvme_route *route,
 						 struct gyre_bdev_request *io)
 {
-	*attempt_of(io) = (struct attempt){ .disk = disk };
-	if (io->op == GYRE_BDEV_RESET)
-		hold_for_reset(queue, !queue->local);
-	dispatch(queue, io);
+	*attempt_of(io) = (struct attempt){ .route = route };
+	for (unsigned int slot = 0; io->op == GYRE_BDEV_RESET && slot < NVME_SLOTS; slot++) {
+		const struct nvme_path *path = route->disk->paths[slot];
+
+		if (path && path->present && route->lane->queues[slot])
+			hold_for_reset(route->lane->queues[slot], false);
+	}
+	nvme_dispatch(io);
 }
 
 /* The first request of a pass goes the long way, which arranges the flush for those that follow. */
-void nvme_queue_submit(void *device, void *core, struct gyre_bdev_request *request)
+void nvme_route_submit(void *device, void *core, struct gyre_bdev_request *request)
 {
-	struct nvme_queue *queue = *(struct nvme_queue **)core;
+	struct nvme_route *route = core;
+	struct nvme_queue *queue = route->direct;
 	uint16_t op = request->op | request->flags << 8; /* so that one test covers both */
-	struct nvme_disk *disk = device;
 
-	if (gyre_likely(queue->fast && queue->free && op <= GYRE_BDEV_WRITE &&
-			atomic_load_explicit(&disk->plain, memory_order_relaxed)))
-		gyre_nvme_submit(queue->qpair, &take_command(queue, disk, request, op)->request);
+	if (gyre_likely(queue->fast && queue->free && op <= GYRE_BDEV_WRITE))
+		gyre_nvme_submit(queue->qpair,
+				 &take_command(queue, route->ns, request, op)->request);
 	else
-		submit_any(disk, queue, request);
+		submit_any(route, request);
 }
 
 /* Whether the way to the device failed, and not the device. */
@@ -164,6 +144,51 @@ static bool is_transient(uint16_t status)
 	       status == GYRE_STATUS_ABORTED_SQ_DELETION;
 }
 
+/* The enum gyre_nvme_ana_state that a status tells of, or 0. */
+static uint8_t ana_state_of(uint16_t status)
+{
+	switch (status & GYRE_STATUS_CODE_MASK) {
+	case GYRE_STATUS_ANA_PERSISTENT_LOSS:
+		return GYRE_NVME_ANA_PERSISTENT_LOSS;
+	case GYRE_STATUS_ANA_INACCESSIBLE:
+		return GYRE_NVME_ANA_INACCESSIBLE;
+	case GYRE_STATUS_ANA_TRANSITION:
+		return GYRE_NVME_ANA_CHANGE;
+	default:
+		return 0;
+	}
+}
+
+static void try_again(struct command *command, struct gyre_bdev_request *io, uint16_t status)
+{
+	struct nvme_queue *queue = command->queue;
+	struct nvme_controller *controller = queue->controller;
+	struct nvme_path *path = path_of(command);
+	struct attempt *attempt = attempt_of(io);
+	uint8_t state = ana_state_of(status);
+
+	*attempt = (struct attempt){
+		.route = gyre_bdev_core_state(path->disk->bdev, gyre_core_current()),
+		.failures = command->failures + !state,
+		.detours = command->detours + !!state,
+		.status = state ? GYRE_STATUS_HOST_PATH_ERROR : status,
+		.slot = controller->slot,
+	};
+	if (gyre_nvme_qpair_error(queue->qpair, NULL)) {
+		attempt->lost = changes_blocks(io) && !queue->local;
+		if (attempt->lost)
+			controller->group->fences[controller->slot] = GYRE_NEVER;
+		nvme_queue_ask_for_reset(queue);
+	} else if (state) {
+		/* The log has the last word, since the path may be back already. */
+		nvme_path_set_ana(path, GYRE_NVME_ANA_CHANGE, gyre_now() + queue->ana_patience);
+		nvme_route_choose(attempt->route);
+		controller->ana_wanted = true;
+		nvme_controller_wake(controller);
+	}
+	nvme_dispatch(io);
+}
+
 static __attribute__((noinline)) void finish_any(struct command *command,
 						 struct gyre_bdev_request *io)
 {
@@ -172,17 +197,16 @@ static __attribute__((noinline)) void finish_any(struct command *command,
 
 	if (status == GYRE_STATUS_COMPARE_FAILURE) /* not every controller says that it is final */
 		status |= GYRE_STATUS_DNR;
-	if (is_transient(status)) {
-		*attempt_of(io) =
-			(struct attempt){ disk_of(command), command->failures + 1, status };
-		if (gyre_nvme_qpair_error(queue->qpair, NULL))
-			nvme_queue_ask_for_reset(queue);
-		dispatch(queue, io);
-	} else {
+	/* The status is that of the first piece to fail, and others may have been lost. */
+	if (status && !queue->local && changes_blocks(io) &&
+	    gyre_nvme_qpair_error(queue->qpair, NULL))
+		status = GYRE_STATUS_HOST_PATH_ERROR;
+	if (is_transient(status) || ana_state_of(status))
+		try_again(command, io, status);
+	else
 		gyre_bdev_complete(io, status);
-	}
 	while (queue->parked.head && queue->free && queue->state == QUEUE_UP)
-		dispatch(queue, gyre_bdev_unpark(&queue->parked));
+		nvme_dispatch(gyre_bdev_unpark(&queue->parked));
 }
 
 static void command_done(struct gyre_nvme_request *request)
@@ -198,6 +222,40 @@ static void command_done(struct gyre_nvme_request *request)
 		gyre_bdev_complete(io, GYRE_STATUS_SUCCESS);
 	else
 		finish_any(command, io);
+}
+
+static void add(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, *counter + amount, memory_order_relaxed);
+}
+
+static void count(const struct command *command)
+{
+	const struct gyre_bdev_request *io = command->io;
+	struct nvme_path *path = path_of(command);
+	struct nvme_path_counts *counts = &path->counts[gyre_core_current()][io->op];
+	uint64_t latency = gyre_now() - command->started;
+
+	if (!counts->ops || latency < counts->min_latency)
+		counts->min_latency = latency;
+	if (latency > counts->max_latency)
+		counts->max_latency = latency;
+	add(&counts->ops, 1);
+	add(&counts->bytes, io->blocks * path->ns.block_size);
+	add(&counts->latency, latency);
+}
+
+/* For a command that took the long way, so that the short one pays for none of this. */
+static void counted_command_done(struct gyre_nvme_request *request)
+{
+	struct command *command = gyre_container_of(request, struct command, request);
+
+	request->done = command_done;
+	command->queue->counted--;
+	if (command->queue->lane->group->counts && !request->status &&
+	    command->io->op <= GYRE_BDEV_UNMAP)
+		count(command);
+	command_done(request);
 }
 
 /* Arranges the next call of the poller. */
@@ -247,6 +305,7 @@ static void timeout_due(void *arg)
 int nvme_queue_init(struct nvme_queue *queue, struct nvme_controller *controller)
 {
 	queue->controller = controller;
+	queue->lane = lane_here(controller->group);
 	queue->local = nvme_is_pcie(controller);
 	queue->flush.fn = queue_flush;
 	for (size_t i = queue->depth; i--;) {

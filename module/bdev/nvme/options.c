@@ -47,8 +47,11 @@ int nvme_driver_options(const struct nvme_attach_args *args, bool pcie,
 			  .tos = settings->transport_tos,
 			  .retry_count = settings->transport_retry_count,
 			  .ack_timeout = settings->transport_ack_timeout },
+		.security = { .dhchap_digests = settings->digests,
+			      .dhchap_dhgroups = settings->dhgroups },
 		.io_queues = args->num_io_queues,
-		.events = GYRE_NVME_OAES_NS_ATTRIBUTES,
+		.events = GYRE_NVME_OAES_NS_ATTRIBUTES | GYRE_NVME_OAES_ANA |
+			  GYRE_NVME_OAES_DISCOVERY,
 		.header_digest = args->hdgst,
 		.data_digest = args->ddgst,
 	};
@@ -73,5 +76,5 @@ void nvme_set_arbitration(struct nvme_controller *controller)
 	    UNLOCKED(gyre_nvme_ctrlr_set_feature(controller->handle, GYRE_NVME_FEATURE_ARBITRATION,
 						 false, &feature, &err)))
 		gyre_log(GYRE_LOG_WARNING, "%s keeps its own arbitration settings: %s",
-			 controller->args->name, err.message);
+			 controller->name, err.message);
 }

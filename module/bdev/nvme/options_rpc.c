@@ -3,20 +3,14 @@
 
 #include <gyre/log.h>
 
-#define DEFAULT_KEEP_ALIVE_MS  10000
 #define DEFAULT_PACKET_RETRIES 4
 #define DEFAULT_RETRIES	       3
 
-struct nvme_settings nvme_settings = { .keep_alive_timeout_ms = DEFAULT_KEEP_ALIVE_MS,
+struct nvme_settings nvme_settings = { .keep_alive_timeout_ms = NVME_DEFAULT_KEEP_ALIVE,
 				       .bdev_retry_count = DEFAULT_RETRIES,
-				       .transport_retry_count = DEFAULT_PACKET_RETRIES };
-
-const struct gyre_param nvme_multipath_params[] = {
-	GYRE_UNSUPPORTED(policy, "", "active_passive"),
-	GYRE_UNSUPPORTED(selector, "", "round_robin"),
-	GYRE_UNSUPPORTED(min_io, "", 1),
-	{ 0 },
-};
+				       .write_fence_ms = -1,
+				       .transport_retry_count = DEFAULT_PACKET_RETRIES,
+				       .multipath_opts.min_io = 1 };
 
 #define SETTING(...) GYRE_PARAM(struct nvme_settings, __VA_ARGS__)
 
@@ -29,7 +23,7 @@ static const struct gyre_param options_params[] = {
 	SETTING(timeout_admin_us, "", "Likewise an admin command; 0 is timeout_us, or else 10 s",
 		.max = NVME_TIMEOUT_MAX),
 	SETTING(keep_alive_timeout_ms, "-k", "How long either end may be silent; 0 is for ever",
-		.def = DEFAULT_KEEP_ALIVE_MS),
+		.def = NVME_DEFAULT_KEEP_ALIVE),
 	SETTING(bdev_retry_count, "-r",
 		"How often a request is sent again after a transport fault; -1 is without end",
 		.def = DEFAULT_RETRIES, .min = -1, .max = INT32_MAX),
@@ -51,6 +45,16 @@ static const struct gyre_param options_params[] = {
 	SETTING(transport_ack_timeout, "-e",
 		"RDMA: the adapter waits 4.096 us times 2 to this power; 0 is the route's own",
 		.max = 31),
+	GYRE_INCLUDE(struct nvme_settings, reconnect, nvme_reconnect_params),
+	SETTING(write_fence_ms, "",
+		"How long a write that was lost in flight can still land; -1 derives it from the keep-alive",
+		.def = -1, .min = -1, .max = INT32_MAX),
+	SETTING(multipath_opts, "", "How bdevs choose among paths", .fields = nvme_policy_params),
+	SETTING(disable_auto_failback, "-f", "Stay on a path when the preferred one comes back"),
+	SETTING(io_path_stat, "", "Count each path's requests, for bdev_nvme_get_path_iostat"),
+	SETTING(dhchap_digests, "", "The hashes to offer: sha256, sha384, sha512; by default all"),
+	SETTING(dhchap_dhgroups, "",
+		"The groups to offer: null, ffdhe2048 to ffdhe8192; by default all"),
 	GYRE_TUNING(nvme_adminq_poll_period_us, "-p", 10000),
 	GYRE_TUNING(nvme_ioq_poll_period_us, "-i", 0),
 	GYRE_TUNING(io_queue_requests, "-s", 0),
@@ -60,25 +64,17 @@ static const struct gyre_param options_params[] = {
 	GYRE_TUNING(rdma_max_cq_size, "", 0),
 	GYRE_TUNING(rdma_cm_event_timeout_ms, "", 0),
 	GYRE_TUNING(rdma_umr_per_io, "?", false),
-	GYRE_UNSUPPORTED(ctrlr_loss_timeout_sec, "-l", 0),
-	GYRE_UNSUPPORTED(reconnect_delay_sec, "-o", 0),
-	GYRE_UNSUPPORTED(fast_io_fail_timeout_sec, "-u", 0),
-	GYRE_UNSUPPORTED(disable_auto_failback, "-f", false),
 	GYRE_UNSUPPORTED(generate_uuids, "", false),
 	GYRE_UNSUPPORTED(nvme_error_stat, "-m", false),
-	GYRE_UNSUPPORTED(io_path_stat, "", false),
-	/* clang-format off */
-	GYRE_UNSUPPORTED(dhchap_digests, "", ["sha256", "sha384", "sha512"]),
-	GYRE_UNSUPPORTED(dhchap_dhgroups, "",
-			 ["null", "ffdhe2048", "ffdhe3072", "ffdhe4096", "ffdhe6144", "ffdhe8192"]),
-	/* clang-format on */
-	GYRE_GROUP(multipath_opts, nvme_multipath_params),
 	{ 0 },
 };
 
 static int rpc_set_options(struct gyre_call *call, void *args, struct gyre_error *err)
 {
-	const struct nvme_settings *settings = args;
+	struct nvme_settings *settings = args;
+	struct gyre_strings *digests = &settings->dhchap_digests,
+			    *groups = &settings->dhchap_dhgroups;
+	int rc;
 
 	if (!gyre_list_empty(&nvme_controllers))
 		return gyre_fail(
@@ -86,6 +82,16 @@ static int rpc_set_options(struct gyre_call *call, void *args, struct gyre_error
 			"options cannot change with nvme controllers already attached; detach them first");
 	if (settings->timeout_admin_us && !settings->timeout_us)
 		return gyre_fail(err, -EINVAL, "timeout_admin_us needs a timeout_us too");
+	rc = nvme_reconnect_check(&settings->reconnect, err);
+	if (!rc && digests->count)
+		rc = gyre_nvme_dhchap_digests_parse(digests->items, digests->count,
+						    &settings->digests, err);
+	if (!rc && groups->count)
+		rc = gyre_nvme_dhchap_dhgroups_parse(groups->items, groups->count,
+						     &settings->dhgroups, err);
+	if (rc)
+		return rc;
+	*digests = *groups = (struct gyre_strings){ 0 };
 	if (settings->timeout_us && settings->action_on_timeout == NVME_ON_TIMEOUT_NONE)
 		gyre_log(GYRE_LOG_NOTICE,
 			 "timeout_us has no effect while action_on_timeout is none");
@@ -93,6 +99,7 @@ static int rpc_set_options(struct gyre_call *call, void *args, struct gyre_error
 	return 0;
 }
 
-GYRE_METHOD(bdev_nvme_set_options, rpc_set_options, options_params,
-	    "Sets timeouts and retries for the NVMe controllers that are attached later",
-	    .options_section = "bdev");
+GYRE_METHOD(
+	bdev_nvme_set_options, rpc_set_options, options_params,
+	"Sets timeouts, retries and path policy for the NVMe controllers that are attached later",
+	.options_section = "bdev");

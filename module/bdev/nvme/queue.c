@@ -20,14 +20,13 @@ static void check_grace(void *arg)
 	     command++) {
 		if (!command->io)
 			continue;
-		if (disk_of(command)->cancelled || queue->parked.head)
+		if (path_of(command)->disk->cancelled || queue->parked.head)
 			stuck |= command->seen;
 		command->seen = true;
 	}
 	if (stuck)
 		nvme_queue_ask_for_reset(queue);
-	nvme_queue_dispatch_parked(queue);
-	if (queue->controller->cancelled_disks)
+	if (queue->lane->group->cancelled_disks)
 		gyre_timer_set(queue->grace, gyre_now() + GRACE);
 }
 
@@ -36,20 +35,21 @@ static struct nvme_queue *this_queue(void *controller)
 	return ((struct nvme_controller *)controller)->queues[gyre_core_current()];
 }
 
-static int hurry_on_core(void *controller)
+static int hurry_on_core(void *group)
 {
-	struct nvme_queue *queue = this_queue(controller);
+	struct nvme_lane *lane = lane_here(group);
 
-	if (gyre_timer_deadline(queue->grace) == GYRE_NEVER)
-		check_grace(queue);
-	else
-		nvme_queue_dispatch_parked(queue);
+	for (unsigned int slot = 0; slot < NVME_SLOTS; slot++)
+		if (lane->queues[slot] &&
+		    gyre_timer_deadline(lane->queues[slot]->grace) == GYRE_NEVER)
+			check_grace(lane->queues[slot]);
+	nvme_lane_refresh(lane);
 	return 0;
 }
 
-void nvme_queues_hurry(struct nvme_controller *controller)
+void nvme_queues_hurry(struct nvme_group *group)
 {
-	gyre_run_on_all(hurry_on_core, controller);
+	gyre_run_on_all(hurry_on_core, group);
 }
 
 static int hold_on_core(void *controller)
@@ -57,6 +57,7 @@ static int hold_on_core(void *controller)
 	struct nvme_queue *queue = this_queue(controller);
 
 	queue_set_state(queue, QUEUE_HELD);
+	nvme_lane_refresh(queue->lane);
 	if (!queue->poller)
 		return 0;
 	gyre_nvme_qpair_disconnect(queue->qpair);
@@ -78,8 +79,7 @@ void nvme_queues_hold(struct nvme_controller *controller)
 			continue;
 		if (gyre_nvme_qpair_error(qpair, &why) && why.code != -ESHUTDOWN &&
 		    !controller->closing)
-			gyre_log_limited(GYRE_LOG_WARNING, "%s: %s", controller->args->name,
-					 why.message);
+			gyre_log_limited(GYRE_LOG_WARNING, "%s: %s", controller->name, why.message);
 		controller->queues[core]->qpair = NULL;
 		token = gyre_blocking_begin();
 		gyre_nvme_qpair_destroy(qpair);
@@ -93,6 +93,7 @@ static int pause_on_core(void *controller)
 
 	if (queue->state == QUEUE_UP)
 		queue_set_state(queue, QUEUE_PAUSED);
+	nvme_lane_refresh(queue->lane);
 	return 0;
 }
 
@@ -126,7 +127,7 @@ static int resume_on_core(void *controller)
 
 	if (queue->state == QUEUE_PAUSED)
 		queue_set_state(queue, QUEUE_UP);
-	nvme_queue_dispatch_parked(queue);
+	nvme_lane_refresh(queue->lane);
 	return 0;
 }
 
@@ -148,7 +149,7 @@ int nvme_queues_connect(struct nvme_controller *controller, struct gyre_error *e
 		return gyre_fail(
 			err, -ENOSPC,
 			"%s grants %u I/O queues, and each of %u cores needs one; use fewer cores",
-			controller->args->name, controller->info.io_queues, gyre_core_count());
+			controller->name, controller->info.io_queues, gyre_core_count());
 	if (nvme_settings.action_on_timeout != NVME_ON_TIMEOUT_NONE)
 		options.timeout = nvme_settings.timeout_us * GYRE_NS_PER_US;
 	for (unsigned int core = 0; !rc && core < gyre_core_count(); core++)
@@ -167,9 +168,11 @@ static int release_on_core(void *controller)
 		queue->poller = gyre_poller_create(wait.fd, nvme_queue_poll, queue);
 		if (!queue->poller)
 			return -errno;
+		queue->dropped = false;
+		queue->ana_patience = nvme_ana_patience(controller);
 	}
 	queue_set_state(queue, queue->qpair ? QUEUE_UP : QUEUE_FAILED);
-	nvme_queue_dispatch_parked(queue);
+	nvme_lane_refresh(queue->lane);
 	return 0;
 }
 
@@ -186,13 +189,15 @@ static int destroy_on_core(void *arg)
 
 	if (!queue)
 		return 0;
+	if (queue->lane)
+		queue->lane->queues[queue->controller->slot] = NULL;
 	gyre_timer_destroy(queue->timeout);
 	gyre_timer_destroy(queue->grace);
 	free(queue);
 	return 0;
 }
 
-/* They are held, and the pass that held them has run any flush that was left. */
+/* They are down, and the pass that held them has run any flush that was left. */
 void nvme_queues_destroy(struct nvme_controller *controller)
 {
 	if (controller->queues)
@@ -212,7 +217,10 @@ static int create_on_core(void *arg)
 	queue->depth = depth;
 	controller->queues[gyre_core_current()] = queue;
 	queue->grace = gyre_timer_create(check_grace, queue);
-	return queue->grace ? nvme_queue_init(queue, controller) : -ENOMEM;
+	if (!queue->grace || nvme_queue_init(queue, controller))
+		return -ENOMEM;
+	queue->lane->queues[controller->slot] = queue;
+	return 0;
 }
 
 int nvme_queues_create(struct nvme_controller *controller, struct gyre_error *err)

@@ -1,28 +1,35 @@
-/* Lets core 0 sleep on an idle controller's admin queue, so that no thread has to. */
+/* Lets core 0 sleep on an idle admin queue, or until a deadline, so that no thread has to. */
 #include "bdev_nvme.h"
 
 #include <poll.h>
 
+struct start {
+	struct nvme_watch *watch;
+	const struct gyre_nvme_wait *wait;
+};
+
 static int stop_on_core(void *arg)
 {
-	struct nvme_controller *controller = arg;
+	struct nvme_watch *watch = arg;
 
-	gyre_poller_destroy(controller->poller);
-	gyre_timer_destroy(controller->timer);
-	controller->poller = NULL;
-	controller->timer = NULL;
+	gyre_poller_destroy(watch->poller);
+	gyre_timer_destroy(watch->timer);
+	watch->poller = NULL;
+	watch->timer = NULL;
 	return 0;
 }
 
-static void fire(void *controller)
+static void fire(void *arg)
 {
-	stop_on_core(controller);
-	nvme_controller_wake(controller);
+	struct nvme_watch *watch = arg;
+
+	stop_on_core(watch);
+	watch->wake(watch->arg);
 }
 
 static enum gyre_poll_result check_descriptor(void *arg)
 {
-	const struct gyre_nvme_wait *wait = &((struct nvme_controller *)arg)->wait;
+	const struct gyre_nvme_wait *wait = &((struct nvme_watch *)arg)->wait;
 	struct pollfd watched = { wait->fd, POLLIN | (wait->output ? POLLOUT : 0), 0 };
 
 	if (poll(&watched, 1, 0) > 0)
@@ -32,26 +39,33 @@ static enum gyre_poll_result check_descriptor(void *arg)
 
 static int start_on_core(void *arg)
 {
-	struct nvme_controller *controller = arg;
+	const struct start *start = arg;
+	struct nvme_watch *watch = start->watch;
 
-	controller->timer = gyre_timer_create(fire, controller);
-	controller->poller = gyre_poller_create(controller->wait.fd, check_descriptor, controller);
-	if (!controller->timer || !controller->poller) {
-		stop_on_core(controller);
+	stop_on_core(watch);
+	watch->wait = *start->wait;
+	watch->timer = gyre_timer_create(fire, watch);
+	watch->poller = gyre_poller_create(watch->wait.fd, check_descriptor, watch);
+	if (!watch->timer || !watch->poller) {
+		stop_on_core(watch);
 		return -ENOMEM;
 	}
-	gyre_timer_set(controller->timer, controller->wait.deadline);
-	gyre_poller_watch(controller->poller, true, controller->wait.output);
+	gyre_timer_set(watch->timer, watch->wait.deadline);
+	gyre_poller_watch(watch->poller, true, watch->wait.output);
 	return 0;
 }
 
-int nvme_watch_start(struct nvme_controller *controller, const struct gyre_nvme_wait *wait)
+int nvme_watch_start(struct nvme_watch *watch, const struct gyre_nvme_wait *wait)
 {
-	controller->wait = *wait;
-	return gyre_run_on(0, start_on_core, controller);
+	return gyre_run_on(0, start_on_core, &(struct start){ watch, wait });
 }
 
-void nvme_watch_stop(struct nvme_controller *controller)
+int nvme_watch_until(struct nvme_watch *watch, uint64_t deadline)
 {
-	gyre_run_on(0, stop_on_core, controller);
+	return nvme_watch_start(watch, &(struct gyre_nvme_wait){ .fd = -1, .deadline = deadline });
+}
+
+void nvme_watch_stop(struct nvme_watch *watch)
+{
+	gyre_run_on(0, stop_on_core, watch);
 }
