@@ -17,7 +17,9 @@
 #define SCSI_SENSE_SIZE	  32
 #define SCSI_NAME_SIZE	  256 /* of a device or port, with its NUL */
 
+struct scsi_command;
 struct scsi_device;
+struct scsi_lun;
 struct scsi_nexus;
 
 enum scsi_protocol {
@@ -51,6 +53,9 @@ int scsi_device_create(const struct scsi_device_options *options, struct scsi_de
  * failure, which is a drain that timed out, call it again. Accepts NULL. Waits.
  */
 int scsi_device_destroy(struct scsi_device *device, struct gyre_error *err);
+
+/* The number that scsi_get_devices lists it by. */
+unsigned int scsi_device_id(const struct scsi_device *device);
 
 /* Claims the bdev, and returns its LUN: with lun -1, the lowest free one. The owner is busy. */
 int scsi_lun_add(struct scsi_device *device, int lun, const char *bdev_name,
@@ -136,14 +141,18 @@ struct scsi_task {
 	uint32_t wanted;
 
 	/* Private, but for io.loan. */
-	uint32_t epoch;
-	struct scsi_nexus *nexus;
-	uint32_t sense;
-	uint8_t flags;
+	uint32_t epoch, result;
+	bool aborted, descriptor_sense;
 	uint16_t core;
+	struct scsi_nexus *nexus;
+	const struct scsi_command *command;
 	struct gyre_bdev_request io;
-	uint64_t detail, next, end;
-	struct iovec scratch, pair[2];
+
+	/* Only commands of several steps reach this far. */
+	void (*then)(struct scsi_task *task, struct scsi_lun *lun);
+	uint64_t next, end, information;
+	struct iovec scratch, parts[2];
+	struct gyre_bdev_request compare;
 	struct gyre_buffer_waiter waiter;
 };
 
