@@ -1,8 +1,8 @@
 # The library, the programs, the examples and the unit tests. Sources are found by their folder.
 
 # A part that configure left out keeps its *_rpc.c, so that its methods can say what is missing.
-LEFT_OUT := $(filter-out %_rpc.c,$(wildcard $(PARTS_LEFT_OUT:%=module/*/%/*.c)))
-LEFT_OUT += $(wildcard $(PARTS_LEFT_OUT:%=lib/%/*.c) $(PARTS_LEFT_OUT:%=lib/*/%*.c))
+PART_FILES := $(foreach part,$(PARTS_LEFT_OUT),module/*/$(part)/*.c lib/$(part)/*.c lib/*/$(part)*.c)
+LEFT_OUT := $(filter-out %_rpc.c,$(wildcard $(PART_FILES)))
 
 LIB_SOURCES := $(filter-out $(LEFT_OUT),$(wildcard lib/*/*.c lib/*/*.cpp module/*/*/*.c))
 APPS := $(filter-out common fio_plugin,$(notdir $(wildcard app/*)))
@@ -17,7 +17,7 @@ LIB_OBJECTS := $(call objects,$(LIB_SOURCES))
 
 .PHONY: programs unit-programs
 all: programs $(B)/lib/libgyre.a $(B)/lib/libgyre.so $(EXAMPLES:%=$(B)/examples/%)
-programs: $(APPS:%=$(B)/bin/%) $(if $(filter nvme_perf,$(APPS)),$(B)/bin/perf)
+programs: $(APPS:%=$(B)/bin/%) $(B)/bin/iscsi_tgt $(B)/bin/vhost $(if $(filter nvme_perf,$(APPS)),$(B)/bin/perf)
 unit-programs: $(UNIT_TESTS)
 
 $(B)/obj/%.o: %.c $(B)/config.mk mk/flags.mk
@@ -47,6 +47,9 @@ $(B)/obj/app/common.a: $(call objects,$(wildcard app/common/*.c))
 	$(call run,AR) rm -f $@; $(AR) rcs $@ $^
 
 $(B)/bin/perf: $(B)/bin/nvme_perf
+	$(call run,LN) ln -sf $(<F) $@
+
+$(B)/bin/iscsi_tgt $(B)/bin/vhost: $(B)/bin/nvmf_tgt
 	$(call run,LN) ln -sf $(<F) $@
 
 $(B)/examples/%: $(B)/obj/examples/%.o $(B)/lib/libgyre.so

@@ -138,7 +138,7 @@ int main(int argc, char **argv)
 		app_usage_error("%s", err.message);
 
 	app_settings.rpc_optional = !wait_for_tests;
-	app_settings.skip_sections = "nvmf";
+	app_settings.skip_sections = "nvmf,iscsi,vhost_blk,vhost_scsi";
 	rc = app_start(&err);
 	if (!rc)
 		rc = wait_for_tests ? serve_tests(&err) : test_once(&err);

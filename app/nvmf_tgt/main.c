@@ -1,7 +1,9 @@
-/* The NVMe over Fabrics target. */
+/* The daemon, which iscsi_tgt and vhost also name. */
 #include "common/app.h"
 #include "common/service.h"
 #include "export.h"
+
+#include <gyre/vhost.h>
 
 static struct gyre_strings exports;
 static struct export_address address = { "127.0.0.1", 4420 };
@@ -13,18 +15,26 @@ static int parse_listen(const char *text, void *variable, struct gyre_error *err
 	return export_parse_address(text, variable, err);
 }
 
+static int parse_socket_dir(const char *text, void *variable, struct gyre_error *err)
+{
+	return gyre_vhost_set_socket_dir(text, err);
+}
+
 static const struct app_option options[] = {
 	APP_OPTION("--export", "FILE|ram:SIZE", &exports,
 		   "serve a file, a block device or a new RAM disk to any host; may be repeated"),
 	APP_OPTION("--listen", "ADDR:PORT", &address,
 		   "where to serve the exports; default: 127.0.0.1:4420; port 0 picks a free one",
 		   .parse = parse_listen),
+	APP_OPTION("-S --socket-dir", "DIR", NULL,
+		   "where vhost controllers put their sockets; default: the working directory",
+		   .parse = parse_socket_dir),
 	{ 0 },
 };
 
 static const struct app_command command = {
 	.name = "nvmf_tgt",
-	.summary = "Serves block devices over NVMe/TCP, until SIGINT or SIGTERM.",
+	.summary = "Serves block devices over NVMe-oF, iSCSI and vhost, until SIGINT or SIGTERM.",
 	.epilog = "Examples:\n"
 		  "  nvmf_tgt --export ram:1G\n"
 		  "  nvmf_tgt --export disk.img --listen 0.0.0.0:4420\n"

@@ -51,6 +51,16 @@ static bool eal_start(void)
 	return !result;
 }
 
+bool dpdk_start(void)
+{
+	bool started;
+
+	pthread_mutex_lock(&memory_lock);
+	started = eal_start();
+	pthread_mutex_unlock(&memory_lock);
+	return started;
+}
+
 static struct heap *heap_of(int node)
 {
 	int index = node >= 0 && node < NODES_MAX ? node : NODES_MAX;

@@ -19,7 +19,10 @@ struct region {
 
 extern pthread_mutex_t memory_lock;
 
-/* All of the rest needs that lock. */
+/* Starts DPDK, unless it has started, for its other libraries. False if it cannot. */
+bool dpdk_start(void);
+
+/* All of the rest needs memory_lock. */
 extern struct gyre_list regions;
 
 struct region *region_map(size_t size, int node, bool try_hugepages);

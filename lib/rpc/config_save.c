@@ -16,6 +16,8 @@ static const struct {
 	{ "bdev", { "accel", "sock", "keyring" } },
 	{ "scheduler", { NULL } },
 	{ "nvmf", { "bdev" } },
+	{ "vhost_blk", { "bdev" } },
+	{ "vhost_scsi", { "bdev" } },
 };
 
 unsigned int section_rank(const char *name)

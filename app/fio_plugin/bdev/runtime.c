@@ -5,7 +5,7 @@
 #include <gyre/log.h>
 #include <gyre/rpc.h>
 
-#define SKIPPED_SECTIONS "nvmf"
+#define SKIPPED_SECTIONS "nvmf,iscsi,vhost_blk,vhost_scsi"
 
 /* Not the control lock, which a load drops while it waits. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
