@@ -73,7 +73,7 @@ struct gyre_bdev_request {
 	uint64_t scratch[4];
 };
 
-/* What a bdev is. None of it changes; its size can, and so is not here. */
+/* What a bdev is. Its size can change, and so is not here. Only read_only does: to true. */
 struct gyre_bdev_info {
 	size_t size; /* sizeof(struct gyre_bdev_info) */
 	const char *name;

@@ -222,6 +222,9 @@ void *alloc_lines(size_t size);
 /* handle.c: tells each opener, one after another. It waits, so hold a reference to the bdev. */
 void handles_post(struct gyre_bdev *bdev, enum gyre_bdev_event event);
 void handles_deliver(struct gyre_bdev *bdev, enum gyre_bdev_event event);
+/* Another handle under the first one's claim, which hears of nothing. Needs the control lock. */
+int handle_duplicate(const struct gyre_bdev_handle *handle, struct gyre_bdev_handle **result,
+		     struct gyre_error *err);
 extern struct gyre_bdev_handle *handles_by_id[MAX_HANDLES + 1];
 
 /* drain.c */

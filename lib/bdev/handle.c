@@ -45,30 +45,18 @@ static const char *user_of(const struct gyre_bdev_open_options *options)
 	return options->owner ? gyre_object_name(options->owner) : "another user";
 }
 
-int gyre_bdev_open(const char *name, const struct gyre_bdev_open_options *options,
-		   struct gyre_bdev_handle **result, struct gyre_error *err)
+static int handle_create(struct gyre_bdev *bdev, struct gyre_bdev_open_options copy,
+			 struct gyre_bdev_handle **result, struct gyre_error *err)
 {
-	GYRE_CONTROL_CALL(err);
-	struct gyre_bdev *bdev = gyre_bdev_find(name, err);
-	struct gyre_bdev_open_options copy = { 0 };
 	struct gyre_bdev_handle *handle;
 	char *user;
-	int rc;
-
-	if (!bdev)
-		return -ENODEV;
-	if (options)
-		sized_import(&copy, sizeof(copy), options);
-	rc = check_claims(bdev, &copy, err);
-	if (rc)
-		return rc;
 
 	while (first_free_id <= MAX_HANDLES && handles_by_id[first_free_id])
 		first_free_id++;
 	if (first_free_id > MAX_HANDLES)
 		return gyre_fail(err, -EMFILE,
-				 "cannot open \"%s\": bdevs are open %u times already", name,
-				 MAX_HANDLES);
+				 "cannot open \"%s\": bdevs are open %u times already",
+				 bdev->info.name, MAX_HANDLES);
 
 	user = strdup(user_of(&copy));
 	handle = aligned_alloc(GYRE_CACHE_LINE,
@@ -92,6 +80,31 @@ int gyre_bdev_open(const char *name, const struct gyre_bdev_open_options *option
 	gyre_list_append(&bdev->handles, &handle->link);
 	*result = handles_by_id[first_free_id] = handle;
 	return 0;
+}
+
+int gyre_bdev_open(const char *name, const struct gyre_bdev_open_options *options,
+		   struct gyre_bdev_handle **result, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	struct gyre_bdev *bdev = gyre_bdev_find(name, err);
+	struct gyre_bdev_open_options copy = { 0 };
+	int rc;
+
+	if (!bdev)
+		return -ENODEV;
+	if (options)
+		sized_import(&copy, sizeof(copy), options);
+	rc = check_claims(bdev, &copy, err);
+	return rc ? rc : handle_create(bdev, copy, result, err);
+}
+
+int handle_duplicate(const struct gyre_bdev_handle *handle, struct gyre_bdev_handle **result,
+		     struct gyre_error *err)
+{
+	const struct gyre_bdev_open_options options = { .write = handle->options.write,
+							.user = handle->user };
+
+	return handle_create(handle->bdev, options, result, err);
 }
 
 static void handle_put(struct gyre_bdev_handle *handle)

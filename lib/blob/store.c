@@ -1,0 +1,366 @@
+/* A store's life: formatting, loading, renaming, growing, and its end. */
+#include "bdev/core.h"
+#include "blob/core.h"
+
+#include <gyre/env.h>
+#include <gyre/log.h>
+#include <inttypes.h>
+
+#define DEFAULT_CLUSTER_SIZE (4u << 20)
+/* A log has this much for each cluster, but no more than its share of a small one. */
+#define LOG_PER_CLUSTER 1024
+#define LOG_SHARE	256
+/* Where that share allows it, enough for some 30,000 blobs. */
+#define AMPLE_LOG_SIZE (4u << 20)
+
+static uint64_t base_bytes(const struct gyre_bdev_handle *base)
+{
+	return gyre_bdev_blocks(gyre_bdev_of(base)) * gyre_bdev_of(base)->info.block_size;
+}
+
+static int check_base(const struct gyre_bdev_handle *base, struct gyre_error *err)
+{
+	const struct gyre_bdev_info *info = gyre_bdev_get_info(gyre_bdev_of(base));
+
+	if (PAGE % info->block_size)
+		return gyre_fail(
+			err, -EINVAL,
+			"bdev \"%s\" has blocks of %u bytes; a blobstore needs 512, 1024, 2048 or 4096, without interleaved metadata",
+			info->name, info->block_size);
+	return 0;
+}
+
+static int set_label(char *label, size_t most, const char *what, const char *text,
+		     struct gyre_error *err)
+{
+	size_t size = text ? strlen(text) : 0;
+
+	if (size > most)
+		return gyre_fail(err, -EINVAL, "the %s \"%.300s\" has %zu bytes, and may have %zu",
+				 what, text, size, most);
+	memset(label, 0, most + 1);
+	memcpy(label, text ? text : "", size);
+	return 0;
+}
+
+/*
+ * The topmost layer of the base whose own bases show the store's root, and yet not the store: one
+ * member of a mirror, or a device that a write log has still to be replayed to. With name, that
+ * one.
+ */
+static const char *vital_layer(const struct gyre_bdev_handle *base, const char *name)
+{
+	for (const struct gyre_bdev *bdev = gyre_bdev_of(base); bdev; bdev = bdev->bases[0]) {
+		const char *driver = bdev->driver.name;
+
+		if (name ? !strcmp(driver, name)
+			 : !strcmp(driver, "raid") || !strcmp(driver, "wlog"))
+			return driver;
+	}
+	return NULL;
+}
+
+static void store_free(struct gyre_blob_store *store)
+{
+	gyre_list_for_each_safe(struct gyre_blob, blob, &store->blobs, link)
+		blob_free(blob);
+	batch_free(&store->pending);
+	space_free(&store->space);
+	gyre_dma_free(store->copy_buffer);
+	free(store->by_id);
+	free(store);
+}
+
+static int store_create(struct gyre_bdev_handle *base, const struct root *root,
+			struct gyre_blob_store **result, struct gyre_error *err)
+{
+	struct gyre_blob_store *store = calloc(1, sizeof(*store));
+	struct gyre_bdev_handle *io;
+	int rc;
+
+	if (!store)
+		return gyre_fail_nomem(err);
+	store->base = base;
+	store->root = *root;
+	store->block_size = gyre_bdev_of(base)->info.block_size;
+	store->shift = __builtin_ctz(root->cluster_size / store->block_size);
+	store->read_only = !base->options.write;
+	store->lowest_free_id = 1;
+	gyre_list_init(&store->blobs);
+	if ((rc = space_reserve(store, root->clusters, err)) ||
+	    (rc = handle_duplicate(base, &io, err))) {
+		store_free(store);
+		return rc;
+	}
+	store->io = io;
+	*result = store;
+	return 0;
+}
+
+/* Ends formatting or loading. */
+static int store_start(struct gyre_blob_store *store, int rc, struct gyre_blob_store **result)
+{
+	if (rc) {
+		gyre_bdev_close(store->io, NULL);
+		store_free(store);
+		return rc;
+	}
+	store->live = true;
+	stock_refill(store);
+	*result = store;
+	return 0;
+}
+
+static int plan_layout(struct root *root, const struct gyre_bdev_handle *base, uint32_t percent,
+		       struct gyre_error *err)
+{
+	uint64_t cluster_size = root->cluster_size, bytes = base_bytes(base);
+	uint64_t clusters = bytes / cluster_size;
+	uint64_t log_size =
+		GYRE_MIN(GYRE_MAX(clusters * LOG_PER_CLUSTER, AMPLE_LOG_SIZE), bytes / LOG_SHARE);
+
+	log_size = GYRE_MIN(log_size, MAX_LOG_SIZE) * percent / 100;
+	/* Half of what a checkpoint may take is more than a map of every cluster. */
+	log_size = GYRE_MAX(log_size, clusters * sizeof(struct map_record) * 8 / 3);
+	root->log_size = GYRE_MIN(GYRE_MAX(log_size, MIN_LOG_SIZE), MAX_LOG_SIZE) / PAGE * PAGE;
+	/* The logs get the rest of their last cluster. */
+	log_size = (first_data_cluster(root) * cluster_size - GYRE_STORE_HEAD) / 2 / COPIES;
+	root->log_size = GYRE_MIN(log_size, MAX_LOG_SIZE) / PAGE * PAGE;
+
+	if (clusters <= first_data_cluster(root))
+		return gyre_fail(err, -ENOSPC,
+				 "bdev \"%s\" has %" PRIu64
+				 " bytes, and a store with clusters of %" PRIu64 " needs %" PRIu64
+				 "; use smaller clusters",
+				 base_name(base), bytes, cluster_size,
+				 (first_data_cluster(root) + 1) * cluster_size);
+	if (clusters > MAX_LOG_SIZE / 2 / sizeof(struct map_record))
+		return gyre_fail(err, -EINVAL,
+				 "bdev \"%s\" has %" PRIu64 " clusters of %" PRIu64
+				 " bytes, and a new store may have %zu; use larger clusters",
+				 base_name(base), clusters, cluster_size,
+				 MAX_LOG_SIZE / 2 / sizeof(struct map_record));
+	root->clusters = clusters;
+	return 0;
+}
+
+static int plan_root(struct root *root, const struct gyre_bdev_handle *base,
+		     const struct gyre_blob_store_options *options, struct gyre_error *err)
+{
+	uint32_t size = options->cluster_size ? options->cluster_size : DEFAULT_CLUSTER_SIZE;
+	int rc;
+
+	if (size < MIN_CLUSTER_SIZE || size > MAX_CLUSTER_SIZE || (size & (size - 1)))
+		return gyre_fail(err, -EINVAL,
+				 "a cluster size of %u is not a power of two between %u and %u",
+				 size, MIN_CLUSTER_SIZE, MAX_CLUSTER_SIZE);
+	*root = (struct root){ .version = ROOT_VERSION, .cluster_size = size };
+	memcpy(root->magic, ROOT_MAGIC, sizeof(root->magic));
+	gyre_uuid_generate(&root->uuid);
+	set_label(root->layer, sizeof(root->layer) - 1, "layer", vital_layer(base, NULL), NULL);
+	if ((rc = set_label(root->type, GYRE_BLOB_TYPE_MAX, "type", options->type, err)) ||
+	    (rc = set_label(root->name, GYRE_BLOB_STORE_NAME_MAX, "name", options->name, err)))
+		return rc;
+	return plan_layout(root, base, options->metadata_percent ? options->metadata_percent : 100,
+			   err);
+}
+
+int gyre_blob_store_format(struct gyre_bdev_handle *base,
+			   const struct gyre_blob_store_options *given,
+			   struct gyre_blob_store **result, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	struct gyre_blob_store_options options = { .size = sizeof(options) };
+	struct gyre_blob_store *store;
+	struct root root;
+	uint32_t first;
+	int rc;
+
+	sized_copy(&options, given);
+	if (!base->options.write)
+		return gyre_fail(err, -EROFS, "bdev \"%s\" is not open for writing",
+				 base_name(base));
+	if ((rc = check_base(base, err)) || (rc = plan_root(&root, base, &options, err)) ||
+	    (!options.force && (rc = gyre_bdev_check_blank(base, err))) ||
+	    (rc = store_create(base, &root, &store, err)))
+		return rc;
+
+	first = first_data_cluster(&root);
+	rc = gyre_bdev_erase_head(base, err);
+	if (!rc) {
+		space_add(store, first, root.clusters,
+			  !options.skip_unmap && space_unmap(store, first, root.clusters - first));
+		rc = root_write(store, &root, err);
+	}
+	return store_start(store, rc, result);
+}
+
+int gyre_blob_store_probe(struct gyre_bdev_handle *base, const char *type, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	unsigned int damaged;
+	struct root root;
+	int stale_copy;
+
+	return root_read(base, type, &root, &stale_copy, &damaged, err);
+}
+
+int gyre_blob_store_load(struct gyre_bdev_handle *base, const char *type,
+			 struct gyre_blob_store **result, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	struct gyre_blob_store *store;
+	unsigned int damaged;
+	struct root root;
+	int stale_copy, rc;
+
+	if ((rc = root_read(base, type, &root, &stale_copy, &damaged, err)) ||
+	    (rc = check_base(base, err)))
+		return rc;
+	if (base->options.write && root.layer[0] && !vital_layer(base, root.layer))
+		return gyre_fail(
+			err, -ENXIO,
+			"the blobstore on bdev \"%s\" was made through a %s bdev; create that over it again",
+			base_name(base), root.layer);
+	rc = store_create(base, &root, &store, err);
+	if (rc)
+		return rc;
+
+	store->damaged_copies = damaged;
+	space_add(store, first_data_cluster(&root), root.clusters, false);
+	rc = log_load(store, err);
+	if (!rc && stale_copy >= 0 && !store->read_only) {
+		store->doubtful_root = stale_copy;
+		rc = root_write(store, &root, err);
+	}
+	if (!rc && store->damaged_copies && !store->read_only)
+		gyre_log(
+			GYRE_LOG_WARNING,
+			"the blobstore on bdev \"%s\" had a damaged copy of its metadata, which is repaired",
+			base_name(base));
+	return store_start(store, rc, result);
+}
+
+int store_begin(struct gyre_blob_store *store, struct gyre_error *err)
+{
+	if (store->read_only)
+		return gyre_fail(err, -EROFS, "the blobstore on bdev \"%s\" is loaded read-only",
+				 base_name(store->base));
+	turn_take(&store->call_turn);
+	return 0;
+}
+
+int gyre_blob_store_rename(struct gyre_blob_store *store, const char *name, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	int rc = store_begin(store, err);
+	struct root root;
+
+	if (rc)
+		return rc;
+	turn_take(&store->log_turn);
+	root = store->root;
+	rc = set_label(root.name, GYRE_BLOB_STORE_NAME_MAX, "name", name, err);
+	if (!rc)
+		rc = log_commit(store, &(struct batch){ 0 }, &root, err);
+	turn_end(&store->log_turn);
+	turn_end(&store->call_turn);
+	return rc;
+}
+
+static int grow(struct gyre_blob_store *store, struct gyre_error *err)
+{
+	struct root root = store->root;
+	uint64_t clusters = base_bytes(store->base) / root.cluster_size, old = root.clusters;
+	uint64_t most = old + log_room(store) / sizeof(struct map_record);
+	int rc;
+
+	if (clusters <= old)
+		return 0;
+	if (clusters > most)
+		return gyre_fail(err, -ENOSPC,
+				 "bdev \"%s\" has %" PRIu64
+				 " bytes, and the store's metadata has room for %" PRIu64,
+				 base_name(store->base), base_bytes(store->base),
+				 most * root.cluster_size);
+	root.clusters = clusters;
+	if ((rc = space_reserve(store, clusters, err)) ||
+	    (rc = log_commit(store, &(struct batch){ 0 }, &root, err)))
+		return rc;
+	space_add(store, old, clusters, false);
+	return 0;
+}
+
+int gyre_blob_store_grow(struct gyre_blob_store *store, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	int rc = store_begin(store, err);
+
+	if (rc)
+		return rc;
+	turn_take(&store->log_turn);
+	rc = grow(store, err);
+	turn_end(&store->log_turn);
+	turn_end(&store->call_turn);
+	return rc;
+}
+
+/* After this nothing else runs in the store, so it takes no turn. */
+static int close_blobs(struct gyre_blob_store *store, struct gyre_error *err)
+{
+	for (struct gyre_list *at = store->blobs.prev; at != &store->blobs; at = at->prev) {
+		struct gyre_blob *blob = gyre_container_of(at, struct gyre_blob, link);
+		int rc = blob->bdev ? gyre_bdev_delete(blob->bdev, err) : 0;
+
+		if (rc && blob->bdev)
+			return rc;
+	}
+	worker_stop(store);
+	return 0;
+}
+
+/* With every blob closed, nothing is in flight on the handles. */
+static int store_end(struct gyre_blob_store *store)
+{
+	gyre_bdev_close(store->old_io, NULL);
+	gyre_bdev_close(store->io, NULL);
+	store_free(store);
+	return 0;
+}
+
+int gyre_blob_store_unload(struct gyre_blob_store *store, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	struct gyre_error failure;
+	int rc = close_blobs(store, err);
+
+	if (rc)
+		return rc;
+	if (!store->read_only && log_commit(store, &(struct batch){ 0 }, NULL, &failure))
+		gyre_log(
+			GYRE_LOG_ERROR,
+			"the blobstore on bdev \"%s\" may lose the writes since its last flush: %s",
+			base_name(store->base), failure.message);
+	return store_end(store);
+}
+
+int gyre_blob_store_erase(struct gyre_blob_store *store, struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+	uint32_t first = first_data_cluster(&store->root);
+	int rc = store_begin(store, err);
+
+	if (rc)
+		return rc;
+	turn_end(&store->call_turn);
+	rc = close_blobs(store, err);
+	if (rc)
+		return rc;
+	rc = gyre_bdev_erase_head(store->base, err);
+	if (rc) {
+		root_write(store, &store->root, NULL);
+		return rc;
+	}
+	space_unmap(store, first, store->root.clusters - first);
+	return store_end(store);
+}
