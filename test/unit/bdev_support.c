@@ -168,21 +168,41 @@ void strict_disk_release(struct strict_disk *disk, unsigned int core)
 	gyre_run_on(core, release_core, disk);
 }
 
-void rpc_require(const char *method, const char *format, ...)
-{
-	struct gyre_error err;
-	char params[512];
-	va_list args;
+struct gyre_error rpc_error;
 
-	va_start(args, format);
+static GYRE_PRINTF(3, 0) int call(const char *method, struct gyre_error *err, const char *format,
+				  va_list args)
+{
+	char params[512];
+
 	vsnprintf(params, sizeof(params), format, args);
-	va_end(args);
 	/* So that callers need not escape their quotes. */
 	for (char *at = params; (at = strchr(at, '\''));)
 		*at = '"';
 	unit_start_reactors(2);
-	if (gyre_rpc_call(method, params, NULL, &err))
+	return gyre_rpc_call(method, params, NULL, err);
+}
+
+int rpc_try(const char *method, const char *format, ...)
+{
+	va_list args;
+	int rc;
+
+	va_start(args, format);
+	rc = call(method, &rpc_error, format, args);
+	va_end(args);
+	return rc;
+}
+
+void rpc_require(const char *method, const char *format, ...)
+{
+	struct gyre_error err;
+	va_list args;
+
+	va_start(args, format);
+	if (call(method, &err, format, args))
 		unit_abandon(err.message, __FILE__, __LINE__);
+	va_end(args);
 }
 
 struct gyre_bdev_handle *bdev_open_for_writing(const char *name)

@@ -26,6 +26,10 @@ void strict_disk_create(struct strict_disk *disk, struct gyre_bdev_info info, ui
 /* Ends the hold, and completes what that core has. */
 void strict_disk_release(struct strict_disk *disk, unsigned int core);
 
+/* Calls a method, whose parameters may have ' for ". A failure's message is left in rpc_error. */
+int rpc_try(const char *method, const char *format, ...) GYRE_PRINTF(2, 3);
+extern struct gyre_error rpc_error;
+
 /* These end the program if they fail. */
 void rpc_require(const char *method, const char *format, ...) GYRE_PRINTF(2, 3);
 struct gyre_bdev_handle *bdev_open_for_writing(const char *name);

@@ -26,6 +26,7 @@ void journal_init(struct journal *journal, const struct journal *before, size_t 
 {
 	*journal = (struct journal){ .lock = PTHREAD_MUTEX_INITIALIZER,
 				     .entries = malloc(MAX_ENTRIES * sizeof(*journal->entries)),
+				     .dies_at = SIZE_MAX,
 				     .before = before,
 				     .cut = cut,
 				     .seed = seed };
@@ -37,6 +38,19 @@ void journal_free(struct journal *journal)
 	for (size_t i = 0; i < journal->length; i++)
 		free(journal->entries[i].data);
 	free(journal->entries);
+}
+
+size_t journal_note(struct journal *journal)
+{
+	size_t place;
+
+	pthread_mutex_lock(&journal->lock);
+	place = journal->length;
+	REQUIRE(place < MAX_ENTRIES);
+	journal->entries[place] = (struct journal_entry){ 0 };
+	journal->length++;
+	pthread_mutex_unlock(&journal->lock);
+	return place;
 }
 
 static void apply(const struct journal_entry *entry, uint64_t block, char *image)
@@ -113,7 +127,7 @@ static void recording_submit(void *device, void *core, struct gyre_bdev_request 
 	uint16_t status = GYRE_STATUS_SUCCESS;
 
 	disk->reads += request->op == GYRE_BDEV_READ;
-	if (disk->broken ||
+	if (disk->broken || disk->journal->length >= disk->journal->dies_at ||
 	    (request->op == GYRE_BDEV_WRITE && request->cursor < disk->unwritable_below))
 		status = GYRE_STATUS_INTERNAL_ERROR;
 	else if (request->op != GYRE_BDEV_READ)

@@ -15,6 +15,8 @@ struct journal {
 	pthread_mutex_t lock;
 	struct journal_entry *entries;
 	atomic_size_t length;
+	atomic_size_t
+		dies_at; /* from this length on every request fails, as if its process had died */
 	const struct journal *before; /* the life that ended in the cut which began this one */
 	size_t cut;
 	uint64_t seed;
@@ -39,6 +41,8 @@ struct recording_disk {
  */
 void journal_init(struct journal *journal, const struct journal *before, size_t cut, uint64_t seed);
 void journal_free(struct journal *journal);
+/* Gives what happens to some other medium a place in the journal, and returns that. */
+size_t journal_note(struct journal *journal);
 
 /* It is named "DiskN", and its UUID follows from that. Its data may be changed while unplugged. */
 void recording_disk_init(struct recording_disk *disk, struct journal *journal, unsigned int number,
