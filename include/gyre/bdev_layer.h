@@ -49,6 +49,17 @@ void gyre_bdev_child_submit(struct gyre_bdev_handle *base, struct gyre_bdev_requ
 			    void (*done)(struct gyre_bdev_request *child));
 
 /*
+ * For a layer that keeps its state on one core, its home, and so needs no lock. Successive calls
+ * spread the homes over the cores. Control call.
+ */
+unsigned int gyre_bdev_choose_home(void);
+/* Calls fn with the request's work on that core: at once, if it is this one. Reactor only. */
+void gyre_bdev_move(unsigned int core, struct gyre_bdev_request *request,
+		    void (*fn)(struct gyre_work *work));
+/* gyre_bdev_complete from any reactor. core is the one that submitted the request. */
+void gyre_bdev_complete_on(unsigned int core, struct gyre_bdev_request *request, uint16_t status);
+
+/*
  * Returns once no request is in flight on these blocks, on any core, forwarded ones included. New
  * ones park until gyre_bdev_resume; others, and flushes, wait only for the earlier ones to finish.
  * Ranges may overlap. After GYRE_DRAIN_TIMEOUT it gives up with -ETIMEDOUT. Control calls; deleting
@@ -116,10 +127,20 @@ struct gyre_layer_type {
 	void (*stop)(struct gyre_layer *layer);
 	/* The base has a new size. By default layer->bdev takes it. */
 	void (*resized)(struct gyre_layer *layer);
+	/* Writes the call that recreates it, in place of its args as they are. Must not wait. */
+	void (*save)(const struct gyre_layer *layer, struct gyre_json_writer *writer);
+	/* If it cannot start on a base that it waited for, it keeps that claimed until it goes. */
+	bool guards_base;
 };
 
 /* args begins with a gyre_layer_args. It succeeds if the base is absent. Control call. */
 int gyre_layer_create(const struct gyre_layer_type *type, const void *args, struct gyre_error *err);
+
+/*
+ * -ENODEV if force is set and the base is absent: a layer that waited would be saved with force,
+ * and overwrite whatever had that name at each start. Needs the control lock.
+ */
+int gyre_layer_check_force(const struct gyre_layer_args *args, bool force, struct gyre_error *err);
 
 /* For start: registers a bdev of the layer. result may be NULL. */
 int gyre_layer_expose(struct gyre_layer *layer, void *device, const struct gyre_bdev_info *info,

@@ -40,6 +40,14 @@ int gyre_bdev_flush(struct gyre_bdev_handle *handle, struct gyre_error *err);
 bool gyre_store_resembles(const void *bytes, const char *magic);
 
 /*
+ * For a superblock that begins with its magic, a 32-bit version and a CRC32C of all its other
+ * bytes. The first fills those in. The second gives -ENODATA if it is none, -EILSEQ if it is
+ * damaged, and -EPROTONOSUPPORT if it is intact and of a later version. Any thread.
+ */
+void gyre_store_seal(void *superblock, size_t size, const char *magic, uint32_t version);
+int gyre_store_check(const void *superblock, size_t size, const char *magic, uint32_t version);
+
+/*
  * -EEXIST if the bdev holds a store, Gyre's or SPDK's, a file system or a partition table. The
  * message says which, and that force overwrites it. Call it before formatting, unless forced.
  */

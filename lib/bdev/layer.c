@@ -136,7 +136,7 @@ static int layer_start(struct layer *layer, struct gyre_bdev *base, struct gyre_
 		rc = layer->type.start(public, &info, err);
 	else
 		rc = gyre_layer_expose(public, public, &info, base->blocks, NULL, err);
-	if (rc)
+	if (rc && !(layer->type.guards_base && layer->offered))
 		layer_stop(layer, NULL);
 	return rc;
 }
@@ -161,7 +161,10 @@ static void layer_save(void *owner, struct gyre_json_writer *writer)
 
 	if (layer->public.bdev)
 		args->uuid = layer->public.bdev->info.uuid;
-	gyre_rpc_save_call(writer, layer->type.method, args);
+	if (layer->type.save)
+		layer->type.save(&layer->public, writer);
+	else
+		gyre_rpc_save_call(writer, layer->type.method, args);
 	args->uuid = given;
 }
 
@@ -226,6 +229,23 @@ int gyre_layer_create(const struct gyre_layer_type *type, const void *all_args,
 	else
 		gyre_object_unlock(layer->object);
 	return rc;
+}
+
+int gyre_layer_check_force(const struct gyre_layer_args *args, bool force, struct gyre_error *err)
+{
+	const struct gyre_bdev *base = gyre_bdev_find(args->base_bdev_name, NULL);
+
+	if (force && (!base || gyre_object_is_dying(base->object)))
+		return gyre_fail(err, -ENODEV, "force needs bdev \"%s\" to exist already",
+				 args->base_bdev_name);
+	return 0;
+}
+
+static const char *state_of(const struct layer *layer)
+{
+	if (!layer->public.base)
+		return "waiting";
+	return layer->failure ? "failed" : "online";
 }
 
 static struct layer *layer_next(const struct layer *previous)
@@ -333,7 +353,7 @@ static int rpc_get_layers(struct gyre_call *call, void *args, struct gyre_error 
 		gyre_json_string(writer, "name", args_of(layer)->name);
 		gyre_json_string(writer, "type", layer->type.driver->name);
 		gyre_json_string(writer, "base_bdev_name", args_of(layer)->base_bdev_name);
-		gyre_json_string(writer, "state", layer->public.base ? "online" : "waiting");
+		gyre_json_string(writer, "state", state_of(layer));
 		if (layer->failure)
 			gyre_json_string(writer, "last_error", layer->failure);
 		gyre_json_end(writer);

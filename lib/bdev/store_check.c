@@ -1,4 +1,4 @@
-/* Recognises what others have put on a bdev, so that a new format does not overwrite it. */
+/* Recognises superblocks, and whatever else a new format must not overwrite. */
 #include <gyre/bdev_store.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,6 +53,38 @@ bool gyre_store_resembles(const void *bytes, const char *magic)
 	for (size_t i = 0; i < MAGIC_SIZE; i++)
 		wrong += ((const char *)bytes)[i] != magic[i];
 	return wrong <= 1;
+}
+
+struct head {
+	char magic[MAGIC_SIZE];
+	uint32_t version, crc;
+};
+
+static uint32_t checksum(const struct head *head, size_t size)
+{
+	return gyre_crc32c(gyre_crc32c(0, head, offsetof(struct head, crc)), head + 1,
+			   size - sizeof(*head));
+}
+
+void gyre_store_seal(void *superblock, size_t size, const char *magic, uint32_t version)
+{
+	struct head *head = superblock;
+
+	memcpy(head->magic, magic, MAGIC_SIZE);
+	head->version = version;
+	head->crc = checksum(head, size);
+}
+
+int gyre_store_check(const void *superblock, size_t size, const char *magic, uint32_t version)
+{
+	const struct head *head = superblock;
+
+	if (!gyre_store_resembles(head->magic, magic))
+		return -ENODATA;
+	if (memcmp(head->magic, magic, MAGIC_SIZE) != 0 || head->crc != checksum(head, size) ||
+	    !head->version)
+		return -EILSEQ;
+	return head->version > version ? -EPROTONOSUPPORT : 0;
 }
 
 static const char *recognise(const char *head, const char *second_copy)

@@ -14,14 +14,6 @@ _Static_assert(sizeof(struct superblock) == 4096, "the size is part of the forma
 _Static_assert(offsetof(struct superblock, members) == 512, "so is each offset");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 
-static uint32_t checksum(const struct superblock *sb)
-{
-	size_t rest = offsetof(struct superblock, uuid);
-
-	return gyre_crc32c(gyre_crc32c(0, sb, offsetof(struct superblock, crc)),
-			   (const char *)sb + rest, sizeof(*sb) - rest);
-}
-
 static uint64_t all_members(unsigned int count)
 {
 	return UINT64_MAX >> (64 - count);
@@ -41,10 +33,10 @@ static bool has_sane_shape(const struct superblock *sb)
 /* A right checksum shows only that somebody meant it. */
 static bool is_sane(const struct superblock *sb)
 {
-	if (sb->version != VERSION || !has_sane_shape(sb) || !sb->name[0] ||
-	    sb->name[RAID_NAME_SIZE - 1] || gyre_is_zero(&sb->uuid, sizeof(sb->uuid)) ||
-	    !sb->block_size || sb->region_shift >= 64 || sb->sequence > INT64_MAX ||
-	    sb->settled >= sb->sequence || !sb->members[sb->slot].id)
+	if (!has_sane_shape(sb) || !sb->name[0] || sb->name[RAID_NAME_SIZE - 1] ||
+	    gyre_is_zero(&sb->uuid, sizeof(sb->uuid)) || !sb->block_size ||
+	    sb->region_shift >= 64 || sb->sequence > INT64_MAX || sb->settled >= sb->sequence ||
+	    !sb->members[sb->slot].id)
 		return false;
 	for (unsigned int slot = 0; slot < sb->count; slot++) {
 		uint64_t blocks = sb->members[slot].blocks;
@@ -66,19 +58,18 @@ static int read_copy(struct gyre_bdev_handle *handle, unsigned int copy, struct 
 {
 	const char *name = handle_info(handle)->name;
 	int rc = gyre_bdev_read_data(handle, copy_lba(handle, copy), sb, sizeof(*sb), err);
-	bool intact;
 
 	if (rc)
 		return rc;
-	if (!gyre_store_resembles(sb->magic, MAGIC))
-		return -ENODATA;
-	intact = !memcmp(sb->magic, MAGIC, sizeof(sb->magic)) && sb->crc == checksum(sb);
-	if (intact && sb->version > VERSION)
+	rc = gyre_store_check(sb, sizeof(*sb), MAGIC, VERSION);
+	if (rc == -ENODATA)
+		return rc;
+	if (rc == -EPROTONOSUPPORT)
 		return gyre_fail(err, -EPROTONOSUPPORT,
 				 "bdev \"%s\" holds a RAID superblock of version %u, and this "
 				 "program knows only version %u",
 				 name, sb->version, VERSION);
-	if (!intact || !is_sane(sb))
+	if (rc || !is_sane(sb))
 		return gyre_fail(err, -EILSEQ, "bdev \"%s\" holds a damaged RAID superblock", name);
 	return 0;
 }
@@ -109,7 +100,6 @@ int superblock_read(struct gyre_bdev_handle *handle, struct superblock *sb,
 void superblock_next(struct raid *raid, struct superblock *sb)
 {
 	*sb = (struct superblock){
-		.version = VERSION,
 		.uuid = raid->uuid,
 		.sequence = ++raid->sequence,
 		.settled = raid->settled,
@@ -119,7 +109,6 @@ void superblock_next(struct raid *raid, struct superblock *sb)
 		.level = raid->level,
 		.count = raid->count,
 	};
-	memcpy(sb->magic, MAGIC, sizeof(sb->magic));
 	memcpy(sb->name, raid_name(raid), strnlen(raid_name(raid), RAID_NAME_SIZE - 1));
 	for (unsigned int slot = 0; slot < raid->count; slot++) {
 		sb->members[slot].uuid = raid->members[slot].uuid;
@@ -132,7 +121,7 @@ int superblock_write(struct raid *raid, struct raid_member *member, struct super
 		     struct gyre_error *err)
 {
 	sb->slot = member_slot(raid, member);
-	sb->crc = checksum(sb);
+	gyre_store_seal(sb, sizeof(*sb), MAGIC, VERSION);
 	for (unsigned int written = 0; written < 2; written++) {
 		int rc = gyre_bdev_write_data(member->handle,
 					      copy_lba(member->handle, member->spare_copy), sb,
