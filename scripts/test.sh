@@ -8,7 +8,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 passed=0 failed=0 skipped=0 failures=()
-parts=(--with-aio --with-uring --with-rbd)
+parts=(--with-aio --with-uring --with-rbd --with-pmem)
 make=(make --no-print-directory "-j$(nproc)")
 
 # check NAME COMMAND...: count a command as one test.

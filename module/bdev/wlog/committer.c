@@ -1,0 +1,118 @@
+/* Commits the writes that have gathered: on the home core, or on a thread if the medium blocks. */
+#include "wlog.h"
+
+#include <gyre/log.h>
+#include <signal.h>
+#include <string.h>
+
+static void commit_done(struct gyre_work *work)
+{
+	struct wlog *wlog = gyre_container_of(work, struct wlog, committer.done);
+	struct committer *committer = &wlog->committer;
+
+	committer->busy = false;
+	if (committer->result) {
+		gyre_log(GYRE_LOG_ERROR,
+			 "cannot sync write log \"%s\" (%s); writes fail until it is created again",
+			 wlog->log.medium.path, strerror(-committer->result));
+		committer->broken = true;
+		wlog->ring.head = wlog->committed;
+		wlog_complete_all(&committer->covered, GYRE_STATUS_WRITE_FAULT);
+		wlog_complete_all(&committer->appended, GYRE_STATUS_WRITE_FAULT);
+	} else {
+		wlog_index(wlog, committer->from, committer->span.head, index_set);
+		wlog->committed = committer->span.head;
+		wlog->ring.tail = committer->span.tail;
+		wlog->counts.commits++;
+		wlog_complete_all(&committer->covered, GYRE_STATUS_SUCCESS);
+	}
+	wlog_resume_writes(wlog);
+	drain_advance(wlog);
+}
+
+static void *commit_thread(void *arg)
+{
+	struct wlog *wlog = arg;
+	struct committer *committer = &wlog->committer;
+
+	for (;;) {
+		while (sem_wait(&committer->wake))
+			;
+		if (committer->stopping)
+			return NULL;
+		committer->result = log_commit(&wlog->log, committer->from, committer->span);
+		gyre_send(wlog->home, &committer->done);
+	}
+}
+
+/* It is deferred, so that the writes of one pass share it. */
+static void commit(struct gyre_work *work)
+{
+	struct wlog *wlog = gyre_container_of(work, struct wlog, committer.run);
+	struct committer *committer = &wlog->committer;
+
+	committer->from = wlog->committed;
+	committer->span = (struct span){ .tail = wlog->drained, .head = wlog->ring.head };
+	committer->covered = committer->appended;
+	committer->appended.head = NULL;
+	if (committer->has_thread) {
+		sem_post(&committer->wake);
+		return;
+	}
+	committer->result = log_commit(&wlog->log, committer->from, committer->span);
+	commit_done(&committer->done);
+}
+
+void committer_kick(struct wlog *wlog)
+{
+	struct committer *committer = &wlog->committer;
+
+	/* Nothing is appended to a broken log, so its tail need not be marked. */
+	if (committer->broken)
+		wlog->ring.tail = wlog->drained;
+	if (wlog->seen_tail != wlog->ring.tail) {
+		wlog->seen_tail = wlog->ring.tail;
+		gyre_control_notify();
+	}
+	if (committer->busy ||
+	    (wlog->committed == wlog->ring.head && wlog->drained == wlog->ring.tail))
+		return;
+	committer->busy = true;
+	gyre_defer(&committer->run);
+}
+
+int committer_start(struct wlog *wlog, struct gyre_error *err)
+{
+	struct committer *committer = &wlog->committer;
+	sigset_t all, before;
+	int error;
+
+	committer->run.fn = commit;
+	committer->done.fn = commit_done;
+	if (wlog->log.medium.kind != MEDIUM_FILE)
+		return 0;
+	sem_init(&committer->wake, 0, 0);
+	/* Signals are the application's. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	error = pthread_create(&committer->thread, NULL, commit_thread, wlog);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (error)
+		return gyre_fail(err, -error, "cannot start the log's thread: %s", strerror(error));
+	pthread_setname_np(committer->thread, "gyre_wlog");
+	committer->has_thread = true;
+	return 0;
+}
+
+/* The thread is idle by now, so this does not wait for long. */
+void committer_stop(struct wlog *wlog)
+{
+	struct committer *committer = &wlog->committer;
+
+	if (!committer->has_thread)
+		return;
+	committer->stopping = true;
+	sem_post(&committer->wake);
+	pthread_join(committer->thread, NULL);
+	sem_destroy(&committer->wake);
+}
