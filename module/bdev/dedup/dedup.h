@@ -25,7 +25,7 @@ struct worker {
 	struct dedup *dedup;
 	struct gyre_bdev_request *request;
 	char *data;   /* its part of the request's */
-	char *buffer; /* for the block that it compares with */
+	char *buffer; /* for the block that it compares with, or stores */
 	uint64_t fingerprint;
 	uint32_t block, count, slot;
 	unsigned int tries;

@@ -94,7 +94,10 @@ static void fill_new_slot(struct worker *worker)
 	if (worker->slot) {
 		dedup->filling[worker - dedup->workers] = worker->slot;
 		dedup->replacing += worker->replaces;
-		transfer(worker, GYRE_BDEV_WRITE, worker->data, filled);
+		/* The caller's data can change in flight, and a mirror must not keep two versions.
+		 */
+		memcpy(worker->buffer, worker->data, DEDUP_BLOCK);
+		transfer(worker, GYRE_BDEV_WRITE, worker->buffer, filled);
 	} else if (may && slots->used < slots->count) {
 		gyre_bdev_park(&dedup->starved, &worker->io);
 		commit_soon(dedup, NULL);
