@@ -40,7 +40,7 @@ static void *commit_thread(void *arg)
 			;
 		if (committer->stopping)
 			return NULL;
-		committer->result = log_commit(&wlog->log, committer->from, committer->span);
+		committer->result = logfile_commit(&wlog->log, committer->from, committer->span);
 		gyre_send(wlog->home, &committer->done);
 	}
 }
@@ -59,7 +59,7 @@ static void commit(struct gyre_work *work)
 		sem_post(&committer->wake);
 		return;
 	}
-	committer->result = log_commit(&wlog->log, committer->from, committer->span);
+	committer->result = logfile_commit(&wlog->log, committer->from, committer->span);
 	commit_done(&committer->done);
 }
 

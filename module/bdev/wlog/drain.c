@@ -102,7 +102,7 @@ static bool is_newest(const struct wlog *wlog, const struct record *record, uint
 static void write_run(struct wlog *wlog)
 {
 	struct drain *drain = &wlog->drain;
-	const struct record *record = log_record(&wlog->log, drain->position);
+	const struct record *record = logfile_record(&wlog->log, drain->position);
 	uint32_t blocks = record->bytes / wlog->block_size, first = drain->block;
 
 	while (drain->block < blocks && is_newest(wlog, record, drain->block))
@@ -117,12 +117,12 @@ static void write_run(struct wlog *wlog)
 						      .iov = &leg->iov,
 						      .iovcnt = 1 };
 		leg->iov.iov_base =
-			log_record(&wlog->log, wlog_sector(wlog, drain->position, first));
+			logfile_record(&wlog->log, wlog_sector(wlog, drain->position, first));
 		leg->iov.iov_len = leg->io.blocks * wlog->block_size;
 		gyre_bdev_submit(wlog->base, &leg->io);
 	}
 	if (++drain->block >= blocks) {
-		drain->position = log_next(&wlog->log, drain->position);
+		drain->position = logfile_next(&wlog->log, drain->position);
 		drain->block = 0;
 	}
 }

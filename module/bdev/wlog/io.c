@@ -32,8 +32,8 @@ uint64_t wlog_index(struct wlog *wlog, uint64_t from, uint64_t to,
 {
 	uint64_t count = 0;
 
-	for (; from < to; from = log_next(&wlog->log, from)) {
-		const struct record *record = log_record(&wlog->log, from);
+	for (; from < to; from = logfile_next(&wlog->log, from)) {
+		const struct record *record = logfile_record(&wlog->log, from);
 
 		for (uint32_t block = 0; block < record->bytes / wlog->block_size; block++)
 			apply(&wlog->index, record->lba + block, wlog_sector(wlog, from, block));
@@ -52,7 +52,7 @@ static uint64_t overlay(const struct wlog *wlog, const struct gyre_bdev_request 
 
 		if (sector)
 			memcpy((char *)request->iov->iov_base + i * wlog->block_size,
-			       log_record(&wlog->log, sector), wlog->block_size);
+			       logfile_record(&wlog->log, sector), wlog->block_size);
 		found += !!sector;
 	}
 	return found;
@@ -114,8 +114,8 @@ void wlog_resume_writes(struct wlog *wlog)
 		const struct gyre_bdev_request *request = request_of(wlog->stalled.head);
 		uint32_t bytes = request->blocks * wlog->block_size;
 
-		if (!log_append(&wlog->log, &wlog->ring, request->cursor, request->iov->iov_base,
-				bytes))
+		if (!logfile_append(&wlog->log, &wlog->ring, request->cursor,
+				    request->iov->iov_base, bytes))
 			break;
 		gyre_work_push(&wlog->committer.appended, gyre_work_pop(&wlog->stalled));
 		wlog->counts.logged_writes++;

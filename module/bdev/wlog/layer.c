@@ -109,7 +109,7 @@ static int wlog_start(struct gyre_layer *layer, struct gyre_bdev_info *info, str
 	wlog->block_size = info->block_size;
 	wlog->home = gyre_bdev_choose_home();
 	token = gyre_blocking_begin();
-	rc = log_open(&wlog->log, &options, base, &wlog->ring, err);
+	rc = logfile_open(&wlog->log, &options, base, &wlog->ring, err);
 	gyre_blocking_end(token);
 	if (rc) {
 		free(wlog);

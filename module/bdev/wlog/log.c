@@ -30,16 +30,16 @@ static uint32_t record_crc(const struct record *record)
 static void put_record(const struct log *log, uint64_t *head, uint64_t lba, const void *data,
 		       uint32_t bytes)
 {
-	struct record *record = log_record(log, *head);
+	struct record *record = logfile_record(log, *head);
 
 	*record = (struct record){ .position = *head % period(log), .lba = lba, .bytes = bytes };
 	memcpy((char *)record + SECTOR, data, bytes);
 	record->crc = record_crc(record);
-	*head = log_next(log, *head);
+	*head = logfile_next(log, *head);
 }
 
-bool log_append(const struct log *log, struct span *span, uint64_t lba, const void *data,
-		uint32_t bytes)
+bool logfile_append(const struct log *log, struct span *span, uint64_t lba, const void *data,
+		    uint32_t bytes)
 {
 	uint32_t sectors = 1 + bytes / SECTOR, to_end = log->sectors - span->head % log->sectors;
 	uint32_t padding = sectors > to_end ? to_end : 0;
@@ -82,7 +82,7 @@ static int write_records(const struct log *log, uint64_t from, uint64_t to)
 	return rc ? rc : medium_sync(&log->medium);
 }
 
-int log_commit(const struct log *log, uint64_t from, struct span span)
+int logfile_commit(const struct log *log, uint64_t from, struct span span)
 {
 	uint64_t head = encode_mark(MARK_HEAD, span.head % period(log));
 	uint64_t tail = encode_mark(MARK_TAIL, span.tail % period(log));
@@ -122,7 +122,7 @@ static bool read_mark(const struct log *log, enum mark mark, uint64_t *position)
 
 static bool is_valid(const struct log *log, uint64_t position, uint32_t block_size)
 {
-	const struct record *record = log_record(log, position);
+	const struct record *record = logfile_record(log, position);
 
 	return record->position == position % period(log) && record->bytes <= MAX_RECORD &&
 	       !(record->bytes % block_size) &&
@@ -130,7 +130,7 @@ static bool is_valid(const struct log *log, uint64_t position, uint32_t block_si
 	       record->crc == record_crc(record);
 }
 
-const char *log_scan(const struct log *log, uint32_t block_size, struct span *span)
+const char *logfile_scan(const struct log *log, uint32_t block_size, struct span *span)
 {
 	uint64_t position;
 
@@ -141,7 +141,7 @@ const char *log_scan(const struct log *log, uint32_t block_size, struct span *sp
 	span->head = span->tail + distance(log, span->tail, span->head);
 	if (span->head - span->tail > log->sectors)
 		return "its marks";
-	for (position = span->tail; position < span->head; position = log_next(log, position))
+	for (position = span->tail; position < span->head; position = logfile_next(log, position))
 		if (!is_valid(log, position, block_size))
 			return "a record of an acknowledged write";
 	return position == span->head ? NULL : "its last record";

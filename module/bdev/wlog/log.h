@@ -40,16 +40,16 @@ struct log_options {
 	bool force, must_exist, replace_foreign;
 };
 
-static inline struct record *log_record(const struct log *log, uint64_t position)
+static inline struct record *logfile_record(const struct log *log, uint64_t position)
 {
 	return (struct record *)(log->medium.image + RING_OFFSET +
 				 position % log->sectors * SECTOR);
 }
 
 /* The position after a record's. */
-static inline uint64_t log_next(const struct log *log, uint64_t position)
+static inline uint64_t logfile_next(const struct log *log, uint64_t position)
 {
-	uint32_t bytes = log_record(log, position)->bytes;
+	uint32_t bytes = logfile_record(log, position)->bytes;
 
 	return position + (bytes ? 1 + bytes / SECTOR : log->sectors - position % log->sectors);
 }
@@ -57,12 +57,12 @@ static inline uint64_t log_next(const struct log *log, uint64_t position)
 /* log.c */
 
 /* Adds a record to the image and moves the head, or is false if there is no room. */
-bool log_append(const struct log *log, struct span *span, uint64_t lba, const void *data,
-		uint32_t bytes);
+bool logfile_append(const struct log *log, struct span *span, uint64_t lba, const void *data,
+		    uint32_t bytes);
 /* Makes the records since from durable, and then marks that span. 0 or -errno. It may block. */
-int log_commit(const struct log *log, uint64_t from, struct span span);
+int logfile_commit(const struct log *log, uint64_t from, struct span span);
 /* Finds the marked span and checks its records. NULL, or what is damaged. */
-const char *log_scan(const struct log *log, uint32_t block_size, struct span *span);
+const char *logfile_scan(const struct log *log, uint32_t block_size, struct span *span);
 
 /* log_open.c */
 
@@ -70,7 +70,7 @@ const char *log_scan(const struct log *log, uint32_t block_size, struct span *sp
  * Loads or formats the log of a base, and gives the span to replay. It writes nothing to a log that
  * it refuses. On success medium_close follows. For a thread that has dropped the control lock.
  */
-int log_open(struct log *log, const struct log_options *options, const struct gyre_bdev *base,
-	     struct span *span, struct gyre_error *err);
+int logfile_open(struct log *log, const struct log_options *options, const struct gyre_bdev *base,
+		 struct span *span, struct gyre_error *err);
 
 #endif

@@ -121,7 +121,7 @@ static int check_records(const struct log *log, const struct gyre_bdev *base, st
 			 struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = gyre_bdev_get_info(base);
-	const char *damage = log_scan(log, info->block_size, span);
+	const char *damage = logfile_scan(log, info->block_size, span);
 	uint64_t blocks = gyre_bdev_blocks(base);
 
 	if (damage)
@@ -129,8 +129,8 @@ static int check_records(const struct log *log, const struct gyre_bdev *base, st
 			err, -EILSEQ,
 			"write log \"%s\" has damage in %s; give force to discard its writes",
 			log->medium.path, damage);
-	for (uint64_t at = span->tail; at < span->head; at = log_next(log, at)) {
-		const struct record *record = log_record(log, at);
+	for (uint64_t at = span->tail; at < span->head; at = logfile_next(log, at)) {
+		const struct record *record = logfile_record(log, at);
 
 		if (record->lba > blocks || record->bytes / info->block_size > blocks - record->lba)
 			return gyre_fail(err, -ERANGE,
@@ -155,7 +155,7 @@ static int write_front(const struct log *log, const struct log_superblock *sb, s
 		rc = medium_write_out(&log->medium, copy_offset(copy), sizeof(*sb));
 	}
 	if (!rc)
-		rc = log_commit(log, span.head, span);
+		rc = logfile_commit(log, span.head, span);
 	if (rc)
 		return gyre_fail(err, rc, "cannot write log_path \"%s\": %s", log->medium.path,
 				 strerror(-rc));
@@ -186,8 +186,8 @@ static int load(struct log *log, const struct log_options *options, const struct
 	return rc ? rc : write_front(log, &sb, *span, err);
 }
 
-int log_open(struct log *log, const struct log_options *options, const struct gyre_bdev *base,
-	     struct span *span, struct gyre_error *err)
+int logfile_open(struct log *log, const struct log_options *options, const struct gyre_bdev *base,
+		 struct span *span, struct gyre_error *err)
 {
 	int rc = medium_open(&log->medium, options->path, options->force || !options->must_exist,
 			     err);
