@@ -38,6 +38,7 @@ static bool core_answers(unsigned int core, uint64_t deadline)
 /* Whoever can connect may ask, so the text names nothing. */
 bool http_is_healthy(char *text, size_t size)
 {
+	size_t pending;
 	GYRE_CONTROL_SCOPE;
 
 	for (unsigned int core = 0; core < gyre_core_count(); core++) {
@@ -51,8 +52,9 @@ bool http_is_healthy(char *text, size_t size)
 		return false;
 	}
 	/* A restart would bring no device back, and would interrupt the others. */
-	if (pending_count())
-		snprintf(text, size, "ok, with pending calls: %zu\n", pending_count());
+	pending = state_pending_count();
+	if (pending)
+		snprintf(text, size, "ok, with pending calls: %zu\n", pending);
 	else
 		snprintf(text, size, "ok\n");
 	return true;

@@ -41,6 +41,7 @@ static struct gyre_object *buckets[BUCKETS];
 static struct kind *kinds;
 static uint64_t last_serial;
 static bool shutting_down;
+uint64_t objects_died;
 
 static struct gyre_object **bucket_of(const char *name)
 {
@@ -148,6 +149,7 @@ void gyre_object_discard(struct gyre_object *object)
 	gyre_list_remove(&object->link);
 	gyre_list_remove(&object->kind_link);
 	object->state = OBJECT_GONE;
+	objects_died++;
 	object->references--;
 	gyre_object_unlock(object);
 }
@@ -157,6 +159,7 @@ int gyre_object_destroy(struct gyre_object *object, struct gyre_error *err)
 	int rc;
 
 	object->state = OBJECT_DYING;
+	objects_died++;
 	rc = object->cls->destroy ? object->cls->destroy(object->owner, err) : 0;
 	if (rc)
 		gyre_object_unlock(object);
@@ -261,7 +264,7 @@ int objects_destroy_all(struct gyre_error *err)
 	for (uint64_t serial = 0; (object = lock_next(at, &serial, false));) {
 		if (object->cls->quiesce)
 			object->cls->quiesce(object->owner);
-		at = &object->link;
+		at = object->link.prev;
 		gyre_object_unlock(object);
 	}
 	/* One that is stuck must not keep the others from flushing. */

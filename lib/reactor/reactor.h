@@ -88,6 +88,8 @@ int tasks_prepare(struct gyre_error *err);
 /* These need the control lock. */
 int tasks_drain(struct gyre_error *err);
 int objects_destroy_all(struct gyre_error *err);
+/* Grows when an object begins to die, and again when it has. */
+extern uint64_t objects_died;
 /* A live object of that name, in whatever class; or NULL. */
 struct gyre_object *object_find_any(const char *name);
 

@@ -2,6 +2,7 @@
 #include "state.h"
 #include "config.h"
 #include "metrics.h"
+#include "reactor/reactor.h"
 
 #include <gyre/log.h>
 #include <stdlib.h>
@@ -20,6 +21,8 @@ static struct {
 	uint64_t changes, saved_changes; /* how many have asked for a save, and have had one */
 	struct gyre_error failure;	 /* of the last save */
 	uint64_t writes, failures;
+	unsigned int callers; /* that may be changing something */
+	uint64_t deaths;      /* objects_died at the last snapshot */
 } state;
 
 static __thread unsigned int nesting;
@@ -27,11 +30,40 @@ static __thread unsigned int nesting;
 static char *snapshot(void)
 {
 	struct gyre_json_writer *writer = json_writer_create_state();
+	struct bytes calls = { 0 };
 
 	config_save_calls(writer);
+	calls.data = json_writer_finish_state(writer);
+	if (!calls.data)
+		return NULL;
+	calls.size = strlen(calls.data);
+	calls.capacity = calls.size + 1;
+	state.deaths = objects_died;
 	/* These come last, so that what is running wins a name or an NSID at the next start too. */
-	pending_save(writer);
-	return json_writer_finish_state(writer);
+	if (pending_save(&calls))
+		return calls.data;
+	free(calls.data);
+	return NULL;
+}
+
+/* While no call is under way, whatever has gone since the last save was not asked to. */
+static void notice_losses(void)
+{
+	char *calls;
+
+	if (state.phase != STATE_FOLLOWING || state.callers || state.saving || !state.durable ||
+	    state.deaths == objects_died)
+		return;
+	calls = snapshot();
+	if (calls)
+		state_keep_lost(state.durable, calls);
+	free(calls);
+}
+
+size_t state_pending_count(void)
+{
+	notice_losses();
+	return pending_count();
 }
 
 static int write_snapshot(struct gyre_error *err)
@@ -84,14 +116,18 @@ static int save(struct gyre_error *err)
 
 void state_change_begin(void)
 {
+	notice_losses();
 	nesting++;
+	state.callers++;
 }
 
 int state_change_end(struct gyre_error *err)
 {
 	struct gyre_error cause;
+	int rc = --nesting || state.phase != STATE_FOLLOWING ? 0 : save(&cause);
 
-	if (--nesting || state.phase != STATE_FOLLOWING || !save(&cause))
+	state.callers--;
+	if (!rc)
 		return 0;
 	return gyre_fail(
 		err, -EIO,
@@ -160,6 +196,7 @@ void gyre_state_close(void)
 	if (state.phase == STATE_OFF)
 		return;
 	/* For what has changed by itself since the last call, such as a mirror's members. */
+	notice_losses();
 	if (state.phase == STATE_FOLLOWING)
 		save(NULL);
 	state.phase = STATE_OPEN;
@@ -187,7 +224,7 @@ static void collect(struct metrics *out)
 	if (state.phase != STATE_FOLLOWING)
 		return;
 	metrics_put(out, &saved, NULL, !state.failure.code);
-	metrics_put(out, &pending, NULL, pending_count());
+	metrics_put(out, &pending, NULL, state_pending_count());
 	metrics_put(out, &writes, NULL, state.writes);
 	metrics_put(out, &failures, NULL, state.failures);
 }
@@ -198,6 +235,7 @@ static int rpc_get_status(struct gyre_call *call, void *args, struct gyre_error 
 	struct gyre_json_writer *result = gyre_call_result(call);
 	bool following = state.phase == STATE_FOLLOWING;
 
+	notice_losses();
 	gyre_json_begin_object(result, NULL);
 	gyre_json_string(result, "file", following ? state.file.path : NULL);
 	gyre_json_bool(result, "saved", following && !state.failure.code);

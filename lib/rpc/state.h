@@ -24,15 +24,20 @@ int state_file_write(const struct state_file *file, const char *calls, struct gy
 /* state_replay.c */
 
 /* Makes each line a pending call. An error names the line, counting the header. */
-int pending_parse(const char *path, const char *calls, struct gyre_error *err);
+int pending_parse(const char *path, const char *text, struct gyre_error *err);
 /* Makes the pending calls. Those that fail are reported, and stay. */
 void pending_replay(void);
 size_t pending_count(void);
-void pending_save(struct gyre_json_writer *writer);
+void pending_add_lost(const char *line);
+/* Appends their lines to those of what is running. False if there is no memory. */
+bool pending_save(struct bytes *calls);
 void pending_describe(struct gyre_json_writer *writer);
 /* Forgets the call with that id, or with 0 those that mention name. Returns how many. */
 size_t pending_drop(uint32_t id, const char *name);
 void pending_clear(void);
+
+/* state_loss.c: makes pending each call that was saved, and that nothing running accounts for. */
+void state_keep_lost(const char *saved, const char *running);
 
 /* state.c */
 
@@ -42,6 +47,7 @@ int state_change_end(struct gyre_error *err);
 
 /* True while the file's calls are being made at the start: no host may be let in yet. */
 bool state_is_restoring(void);
+size_t state_pending_count(void);
 /* Why the file is behind what is running, or NULL. */
 const char *state_save_failure(void);
 

@@ -1,5 +1,6 @@
 /* The state file's calls: each is pending until it has succeeded, or the operator has dropped it.
  */
+#include "lines.h"
 #include "reactor/reactor.h"
 #include "state.h"
 
@@ -13,6 +14,7 @@
 struct pending {
 	struct gyre_list link;
 	uint32_t id;
+	char *line;
 	struct gyre_json *call;
 	const char *method_name;
 	const struct gyre_method *method; /* NULL if this program lacks it */
@@ -25,6 +27,7 @@ struct pending {
 };
 
 static struct gyre_list calls = GYRE_LIST_INIT(calls);
+static uint32_t last_id;
 static bool replaying;
 
 static void forget(struct pending *pending)
@@ -33,6 +36,7 @@ static void forget(struct pending *pending)
 	if (pending->subject)
 		gyre_object_put(pending->subject);
 	gyre_json_free(pending->call);
+	free(pending->line);
 	free(pending->error);
 	free(pending);
 }
@@ -43,36 +47,41 @@ void pending_clear(void)
 		forget(pending);
 }
 
-static int parse_line(const char *line, size_t size, uint32_t id, struct gyre_error *err)
+static struct pending *add(const char *line, size_t size, struct gyre_error *err)
 {
 	struct pending *pending = calloc(1, sizeof(*pending));
-	int rc;
+	int rc = -ENOMEM;
 
-	if (!pending)
-		return gyre_fail_nomem(err);
-	gyre_list_append(&calls, &pending->link);
-	pending->id = id;
-	/* The parser's own message could quote a secret. */
-	rc = gyre_json_parse(line, size, &pending->call, NULL);
+	if (pending) {
+		gyre_list_append(&calls, &pending->link);
+		pending->line = strndup(line, size);
+		/* The parser's own message could quote a secret. */
+		rc = pending->line ? gyre_json_parse(line, size, &pending->call, NULL) : -ENOMEM;
+		pending->method_name = gyre_json_as_string(gyre_json_get(pending->call, "method"));
+	}
+	if (!rc && pending->method_name) {
+		pending->id = ++last_id;
+		pending->method = method_find(pending->method_name, NULL, NULL);
+		pending->params = gyre_json_get(pending->call, "params");
+		return pending;
+	}
+	if (pending)
+		forget(pending);
 	if (rc == -ENOMEM)
-		return gyre_fail_nomem(err);
-	pending->method_name = gyre_json_as_string(gyre_json_get(pending->call, "method"));
-	if (!pending->method_name)
-		return gyre_fail(err, -EILSEQ, "it is not a JSON object with a \"method\"");
-	pending->method = method_find(pending->method_name, NULL, NULL);
-	pending->params = gyre_json_get(pending->call, "params");
-	return 0;
+		gyre_error_set(err, rc, "out of memory");
+	else
+		gyre_error_set(err, -EILSEQ, "it is not a JSON object with a \"method\"");
+	return NULL;
 }
 
 int pending_parse(const char *path, const char *text, struct gyre_error *err)
 {
 	for (uint32_t number = 2; *text; number++) {
 		size_t size = strcspn(text, "\n");
-		int rc = strspn(text, " \t\r") < size ? parse_line(text, size, number, err) : 0;
 
-		if (rc)
+		if (strspn(text, " \t\r") < size && !add(text, size, err))
 			return gyre_fail(
-				err, rc,
+				err, err->code,
 				"the state file %s is refused, and left as it is: line %u: %s",
 				path, number, err->message);
 		text += size + (text[size] != '\0');
@@ -127,6 +136,21 @@ static void note_failure(struct pending *pending, int code, const struct gyre_er
 	pending->error = strdup(err->message);
 	if (!pending->subject && first && (pending->subject = object_find_any(first)))
 		gyre_object_get(pending->subject);
+}
+
+void pending_add_lost(const char *line)
+{
+	struct gyre_error err;
+	struct pending *pending = add(line, strlen(line), &err);
+
+	if (!pending) {
+		gyre_log(GYRE_LOG_ERROR, "a lost device leaves the state file: %s", err.message);
+		return;
+	}
+	gyre_error_set(&err, -ENODEV, "%s: its device went while the program ran",
+		       pending->method_name);
+	note_failure(pending, err.code, &err);
+	gyre_log_limited(GYRE_LOG_WARNING, "kept as pending call %u: %s", pending->id, err.message);
 }
 
 /* Returns whether a call succeeded after one that lacked something, which may now be there. */
@@ -185,10 +209,15 @@ static void await_replay(void)
 		gyre_control_wait(GYRE_NEVER);
 }
 
+static bool is_orphan(const struct pending *pending)
+{
+	return pending->subject && gyre_object_is_dying(pending->subject);
+}
+
 static void forget_orphans(void)
 {
 	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
-		if (!pending->subject || !gyre_object_is_dying(pending->subject))
+		if (!is_orphan(pending))
 			continue;
 		gyre_log(GYRE_LOG_NOTICE, "pending call %u, to %s, is dropped with \"%s\"",
 			 pending->id, pending->method_name, gyre_object_name(pending->subject));
@@ -223,13 +252,28 @@ size_t pending_count(void)
 	return count;
 }
 
-void pending_save(struct gyre_json_writer *writer)
+bool pending_save(struct bytes *text)
 {
+	struct lines running;
+	bool done;
+
 	if (!replaying)
 		forget_orphans();
-	gyre_list_for_each(struct pending, pending, &calls, link)
-		if (!pending->subject || !gyre_object_is_dying(pending->subject))
-			gyre_json_value(writer, NULL, pending->call);
+	if (gyre_list_empty(&calls))
+		return true;
+	done = lines_init(&running, text->data);
+	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
+		if (!done || is_orphan(pending))
+			continue;
+		/* Otherwise it has come back by itself, or been made again by hand. */
+		if (!lines_have(&running, pending->line))
+			done = bytes_append(text, pending->line, strlen(pending->line)) &&
+			       bytes_append(text, "\n", 1);
+		else if (!replaying)
+			forget(pending);
+	}
+	lines_free(&running);
+	return done;
 }
 
 void pending_describe(struct gyre_json_writer *writer)

@@ -151,7 +151,9 @@ def test_the_file_and_its_folder_are_synced_before_the_reply(
     start_target: Start, state: Path, tmp_path: Path
 ) -> None:
     spy = tmp_path / "spy.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", spy], input=SPY.encode(), check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", spy], input=SPY.encode(), check=True
+    )
     asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
     environment = os.environ | {"LD_PRELOAD": str(spy), "ASAN_OPTIONS": asan}
     tgt = start_target("--state", state, env=environment)
@@ -272,6 +274,30 @@ class TestMissingDevice:
         tgt.rpc("state_drop", id=tgt.rpc("state_get_status")["pending"][0]["id"])
         assert tgt.rpc("state_retry") == 0
         assert identifiers(host, self.export, 1) == self.identity
+
+
+def test_a_device_that_goes_by_itself_is_kept_and_one_that_is_detached_is_not(
+    start: Start, start_target: Start, host: Host, tmp_path: Path
+) -> None:
+    remote = start_target()
+    disk = create_file_bdev(remote, tmp_path / "disk")
+    source = remote.export(disk)
+    tgt = start()
+    tgt.rpc("bdev_nvme_attach_controller", name="Far", subnqn=source.nqn, **source.params)
+    tgt.rpc("bdev_passthru_create", name="Layer", base_bdev_name="Farn1")
+    export = tgt.export("Layer", nqn="nqn.near")
+    before = identifiers(host, export, 1)
+
+    remote.rpc("nvmf_subsystem_remove_ns", nqn=source.nqn, nsid=1)
+    assert wait_until(lambda: pending(tgt)) == ["nvmf_subsystem_add_ns"]
+    tgt.rpc("bdev_null_create", **null("Later"))
+    remote.rpc("nvmf_subsystem_add_ns", nqn=source.nqn, namespace={"bdev_name": disk})
+    tgt = crash(tgt, start)
+    assert identifiers(host, export, 1) == before
+
+    tgt.rpc("bdev_nvme_detach_controller", name="Far")
+    assert pending(tgt) == []
+    assert names(crash(tgt, start)) == {"Later"}
 
 
 def test_a_port_that_is_taken_leaves_the_other_listeners_serving(start: Start, host: Host) -> None:
