@@ -8,7 +8,7 @@
 
 struct state_file {
 	char *path; /* with no symbolic link in it */
-	int folder_fd, lock_fd;
+	int lock_fd;
 };
 
 /* Takes the file for this process alone. It need not exist. Close follows, even after a failure. */

@@ -1,5 +1,6 @@
 /* The state file on disk: one owner, a header that vouches for the rest, and atomic replacement. */
 #include "state.h"
+#include "util/file.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -42,28 +43,19 @@ static int resolve(struct state_file *file, const char *path, struct gyre_error 
 	return gyre_fail_nomem(err);
 }
 
-/* A name for the *at calls. One that is cut short here is too long for them too. */
-static const char *beside(const struct state_file *file, const char *suffix, char name[PATH_MAX])
-{
-	snprintf(name, PATH_MAX, "%s%s", strrchr(file->path, '/') + 1, suffix);
-	return name;
-}
-
 int state_file_open(struct state_file *file, const char *path, struct gyre_error *err)
 {
-	char name[PATH_MAX];
+	/* A name that is cut short here is too long for open as well. */
+	char lock[PATH_MAX + 1];
 	int rc;
 
-	*file = (struct state_file){ .folder_fd = -1, .lock_fd = -1 };
+	*file = (struct state_file){ .lock_fd = -1 };
 	rc = resolve(file, path, err);
 	if (rc)
 		return rc;
-	snprintf(name, sizeof(name), "%s", file->path);
-	file->folder_fd = open(dirname(name), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	/* Each save gives the state a new inode, so the lock is on a file of its own. */
-	if (file->folder_fd >= 0)
-		file->lock_fd = openat(file->folder_fd, beside(file, ".lock", name),
-				       O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	snprintf(lock, sizeof(lock), "%s.lock", file->path);
+	file->lock_fd = open(lock, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 	if (file->lock_fd >= 0 && !flock(file->lock_fd, LOCK_EX | LOCK_NB))
 		return 0;
 	if (errno == EWOULDBLOCK)
@@ -78,10 +70,8 @@ void state_file_close(struct state_file *file)
 {
 	if (file->lock_fd >= 0)
 		close(file->lock_fd);
-	if (file->folder_fd >= 0)
-		close(file->folder_fd);
 	free(file->path);
-	*file = (struct state_file){ .folder_fd = -1, .lock_fd = -1 };
+	*file = (struct state_file){ .lock_fd = -1 };
 }
 
 static int check_header(const struct gyre_json *header, const char *calls, size_t size,
@@ -139,42 +129,16 @@ int state_file_read(const struct state_file *file, char **calls, struct gyre_err
 	return rc == -ENOENT ? 0 : rc;
 }
 
-static bool write_all(int fd, const char *data, size_t size)
-{
-	while (size) {
-		ssize_t written = write(fd, data, size);
-
-		if (written < 0 && errno != EINTR)
-			return false;
-		data += GYRE_MAX(written, 0);
-		size -= GYRE_MAX(written, 0);
-	}
-	return true;
-}
-
 int state_file_write(const struct state_file *file, const char *calls, struct gyre_error *err)
 {
-	char header[64], draft[PATH_MAX], name[PATH_MAX];
+	char header[64];
 	size_t size = strlen(calls);
-	int length = snprintf(header, sizeof(header), "{\"gyre_state\":%d,\"crc32c\":%u}\n",
-			      VERSION, gyre_crc32c(0, calls, size));
-	int folder = file->folder_fd, fd, rc = 0;
+	size_t length = snprintf(header, sizeof(header), "{\"gyre_state\":%d,\"crc32c\":%u}\n",
+				 VERSION, gyre_crc32c(0, calls, size));
+	const struct iovec parts[] = { { header, length }, { (char *)calls, size } };
 
 	if (length + size > MAX_SIZE)
 		return gyre_fail(err, -EFBIG, "%s would be over the limit of %u MiB", file->path,
 				 MAX_SIZE >> 20);
-	/* A draft that a crash left may have been opened, or linked to, by anyone since. */
-	unlinkat(folder, beside(file, ".new", draft), 0);
-	fd = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0)
-		return gyre_fail_errno(err, "cannot create %s.new", file->path);
-	if (fchmod(fd, 0600) || !write_all(fd, header, length) || !write_all(fd, calls, size) ||
-	    fsync(fd))
-		rc = gyre_fail_errno(err, "cannot write %s.new", file->path);
-	close(fd);
-	if (!rc && (renameat(folder, draft, folder, beside(file, "", name)) || fsync(folder)))
-		rc = gyre_fail_errno(err, "cannot replace %s", file->path);
-	if (rc)
-		unlinkat(folder, draft, 0);
-	return rc;
+	return file_replace(file->path, parts, GYRE_ARRAY_SIZE(parts), err);
 }

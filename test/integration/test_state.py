@@ -133,10 +133,10 @@ int fsync(int fd)
     return access("fail", F_OK) ? syscall(SYS_fsync, fd) : syscall(SYS_fsync, -1);
 }
 
-int renameat(int from_dir, const char *from, int to_dir, const char *to)
+int rename(const char *from, const char *to)
 {
     dprintf(2, "spy: rename\\n");
-    return syscall(SYS_renameat2, from_dir, from, to_dir, to, 0);
+    return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0);
 }
 
 ssize_t send(int fd, const void *data, size_t size, int flags)
