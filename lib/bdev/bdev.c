@@ -202,6 +202,8 @@ static int bdev_init(struct gyre_bdev *bdev, struct gyre_error *err)
 		info->physical_block_size = info->dif.data_size;
 	if (!info->alignment)
 		info->alignment = 1;
+	bdev->uuid_by_chance = gyre_is_zero(&info->uuid, sizeof(info->uuid)) &&
+			       (!bdev->height || bdev->bases[0]->uuid_by_chance);
 	if (gyre_is_zero(&info->uuid, sizeof(info->uuid)) && bdev->height)
 		gyre_uuid_derive(&info->uuid, &bdev->bases[0]->info.uuid, info->name,
 				 strlen(info->name));

@@ -118,6 +118,7 @@ struct gyre_bdev {
 	unsigned int cores_ready; /* how many have run core_init, and not yet core_exit */
 	char *product, *alias;
 	char uuid_text[GYRE_UUID_TEXT_SIZE];
+	bool uuid_by_chance; /* it, or the one that it derives from, is random */
 	struct bdev_name by_name, by_uuid, by_alias;
 	struct gyre_list handles;
 	struct gyre_work resize_task;

@@ -159,7 +159,8 @@ static void layer_save(void *owner, struct gyre_json_writer *writer)
 	struct gyre_layer_args *args = args_of(layer);
 	struct gyre_uuid given = args->uuid;
 
-	if (layer->public.bdev)
+	if (layer->public.bdev &&
+	    (layer->public.bdev->uuid_by_chance || !gyre_rpc_saves_state(writer)))
 		args->uuid = layer->public.bdev->info.uuid;
 	if (layer->type.save)
 		layer->type.save(&layer->public, writer);

@@ -1,5 +1,6 @@
 /* The one hash table in which bdevs' names, aliases and UUIDs are looked up, and kept apart. */
 #include "bdev/core.h"
+#include "bdev/identity.h"
 #include "rpc/params.h"
 
 #include <stdlib.h>
@@ -70,6 +71,11 @@ void bdev_name_remove(struct bdev_name *name)
 	*link = name->next;
 	name->text = NULL;
 	name_count--;
+}
+
+bool bdev_uuid_follows_data(const struct gyre_bdev *bdev)
+{
+	return !bdev->uuid_by_chance;
 }
 
 static const char *fleeting_name(const char *uuid)

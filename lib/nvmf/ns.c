@@ -1,4 +1,5 @@
 /* Namespaces: a bdev with an identity, published in a subsystem's table. And their methods. */
+#include "bdev/identity.h"
 #include "nvmf/access.h"
 #include "nvmf/reservation.h"
 
@@ -263,6 +264,13 @@ static void ns_save(const struct nvmf_ns *ns, struct gyre_json_writer *writer)
 	if (ns->info->fleeting && gyre_rpc_saves_state(writer)) {
 		args.namespace.nguid = args.namespace.eui64 = NULL;
 		args.namespace.uuid = (struct gyre_uuid){ 0 };
+	}
+	/* Likewise if other data is found under the bdev's name, such as a remote RAM disk's. */
+	if (gyre_rpc_saves_state(writer) && bdev_uuid_follows_data(gyre_bdev_of(ns->handle)) &&
+	    !memcmp(&ns->uuid.value, &ns->info->uuid, sizeof(ns->info->uuid))) {
+		args.namespace.uuid = (struct gyre_uuid){ 0 };
+		if (!memcmp(&ns->nguid.value, &ns->info->uuid, sizeof(ns->info->uuid)))
+			args.namespace.nguid = NULL;
 	}
 	gyre_rpc_save_call(writer, "nvmf_subsystem_add_ns", &args);
 	nvmf_ns_hosts_save(ns, writer);

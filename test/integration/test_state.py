@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 
 from nvme_host import Host, spec
-from nvme_host.disk import create_file_bdev
+from nvme_host.disk import create_bdev, create_file_bdev
 from rpc_clients import GYRE, client
 from support import Export, RpcError, Target, free_port, run, wait_until
 
@@ -265,7 +265,7 @@ class TestMissingDevice:
         self.tgt.rpc("nvmf_delete_subsystem", nqn=self.export.nqn)
         assert pending(crash(self.tgt, start)) == ["bdev_aio_create", "bdev_set_qos_limit"]
 
-    def test_another_bdev_of_its_name_gets_its_identity_only_when_told(
+    def test_another_bdev_of_its_name_is_served_only_when_told(
         self, start: Start, host: Host
     ) -> None:
         self.tgt.rpc("bdev_aio_create", name=self.lost, filename=str(self.away), block_size=512)
@@ -298,6 +298,23 @@ def test_a_device_that_goes_by_itself_is_kept_and_one_that_is_detached_is_not(
     tgt.rpc("bdev_nvme_detach_controller", name="Far")
     assert pending(tgt) == []
     assert names(crash(tgt, start)) == {"Later"}
+
+
+def test_an_export_of_a_remote_disk_changes_identity_with_that_disk(
+    start: Start, start_target: Start, host: Host
+) -> None:
+    remote = start_target("--state", "remote")
+    source = remote.export(create_bdev(remote), create_bdev(remote))
+    tgt = start()
+    tgt.rpc("bdev_nvme_attach_controller", name="Far", subnqn=source.nqn, **source.params)
+    tgt.rpc("bdev_passthru_create", name="Layer", base_bdev_name="Farn2")
+    export = tgt.export("Farn1", "Layer", nqn="nqn.near")
+    before = identifiers(host, export, 1) | identifiers(host, export, 2)
+    tgt.kill()
+    remote.kill()
+    start_target("--state", "remote")
+    start()
+    assert not before & (identifiers(host, export, 1) | identifiers(host, export, 2))
 
 
 def test_a_port_that_is_taken_leaves_the_other_listeners_serving(start: Start, host: Host) -> None:
