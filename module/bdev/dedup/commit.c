@@ -95,7 +95,7 @@ static void next_round(struct dedup *dedup)
 
 		commit->first_dirty = (commit->first_dirty + 1) % dedup->store.pages;
 		commit->is_dirty[page] = false;
-		store_encode(&dedup->store, page, &commit->pages[i]);
+		dedup_store_encode(&dedup->store, page, &commit->pages[i]);
 	}
 	commit->step = FLUSH_DATA;
 	run_step(dedup);

@@ -13,7 +13,7 @@ static void dedup_free(struct dedup *dedup)
 {
 	commit_exit(dedup);
 	gyre_dma_free(dedup->buffers);
-	store_exit(&dedup->store);
+	dedup_store_exit(&dedup->store);
 	free(dedup);
 }
 
@@ -93,12 +93,13 @@ static int open_store(struct gyre_layer *layer, struct dedup *dedup, struct dedu
 		rc = plan_store(layer, sb, err);
 	else if (!rc)
 		rc = check_match(args, sb, err);
-	if (rc || (rc = store_init(&dedup->store, layer->base, sb->size_in_mib, err)) ||
+	if (rc || (rc = dedup_store_init(&dedup->store, layer->base, sb->size_in_mib, err)) ||
 	    (rc = commit_init(dedup, err)))
 		return rc;
 	if (!dedup_io_init(dedup))
 		return gyre_fail_nomem(err);
-	return is_new ? store_format(&dedup->store, sb, err) : store_load(&dedup->store, sb, err);
+	return is_new ? dedup_store_format(&dedup->store, sb, err)
+		      : dedup_store_load(&dedup->store, sb, err);
 }
 
 static int dedup_start(struct gyre_layer *layer, struct gyre_bdev_info *info,

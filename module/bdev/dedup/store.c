@@ -20,8 +20,8 @@ enum repair {
 	REPAIR_SECOND
 };
 
-int store_init(struct store *store, struct gyre_bdev_handle *base, uint32_t size_in_mib,
-	       struct gyre_error *err)
+int dedup_store_init(struct store *store, struct gyre_bdev_handle *base, uint32_t size_in_mib,
+		     struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = base_info(base);
 	uint64_t room, overhead, most;
@@ -52,7 +52,7 @@ int store_init(struct store *store, struct gyre_bdev_handle *base, uint32_t size
 	return 0;
 }
 
-void store_exit(struct store *store)
+void dedup_store_exit(struct store *store)
 {
 	slots_exit(&store->slots);
 	free(store->map);
@@ -63,7 +63,7 @@ static uint32_t page_crc(const struct map_page *page)
 	return gyre_crc32c(0, &page->number, sizeof(*page) - sizeof(page->crc));
 }
 
-void store_encode(const struct store *store, uint32_t number, struct map_page *page)
+void dedup_store_encode(const struct store *store, uint32_t number, struct map_page *page)
 {
 	page->number = number;
 	page->reserved = 0;
@@ -77,12 +77,12 @@ static int write_pages(const struct store *store, unsigned int copy, uint32_t fi
 		       struct map_page *buffer, struct gyre_error *err)
 {
 	for (uint32_t i = 0; i < count; i++)
-		store_encode(store, first + i, &buffer[i]);
+		dedup_store_encode(store, first + i, &buffer[i]);
 	return gyre_bdev_write_data(store->base, page_lba(store, copy, first), buffer,
 				    count * sizeof(*buffer), 0, err);
 }
 
-int store_format(struct store *store, struct dedup_superblock *sb, struct gyre_error *err)
+int dedup_store_format(struct store *store, struct dedup_superblock *sb, struct gyre_error *err)
 {
 	struct map_page *buffer = malloc(CHUNK_PAGES * sizeof(*buffer));
 	int rc = buffer ? gyre_bdev_erase_head(store->base, err) : gyre_fail_nomem(err);
@@ -193,7 +193,7 @@ static int repair(const struct store *store, const uint8_t *repairs, struct map_
 	return gyre_bdev_flush(store->base, err);
 }
 
-int store_load(struct store *store, struct dedup_superblock *sb, struct gyre_error *err)
+int dedup_store_load(struct store *store, struct dedup_superblock *sb, struct gyre_error *err)
 {
 	struct map_page *buffer = calloc(GYRE_MIN(CHUNK_PAGES, store->pages), 2 * sizeof(*buffer));
 	uint8_t *repairs = calloc(store->pages, 1);

@@ -69,13 +69,13 @@ int dedup_superblock_update(struct gyre_bdev_handle *base, struct dedup_superblo
 /* store.c */
 
 /* Makes an empty map, and writes nothing. Exit follows in either case. */
-int store_init(struct store *store, struct gyre_bdev_handle *base, uint32_t size_in_mib,
-	       struct gyre_error *err);
-void store_exit(struct store *store);
-int store_format(struct store *store, struct dedup_superblock *sb, struct gyre_error *err);
+int dedup_store_init(struct store *store, struct gyre_bdev_handle *base, uint32_t size_in_mib,
+		     struct gyre_error *err);
+void dedup_store_exit(struct store *store);
+int dedup_store_format(struct store *store, struct dedup_superblock *sb, struct gyre_error *err);
 /* Reads the map. Only if all of it is sound does it repair what a crash or rot has spoilt. */
-int store_load(struct store *store, struct dedup_superblock *sb, struct gyre_error *err);
+int dedup_store_load(struct store *store, struct dedup_superblock *sb, struct gyre_error *err);
 /* What that page of the map is to hold now. */
-void store_encode(const struct store *store, uint32_t number, struct map_page *page);
+void dedup_store_encode(const struct store *store, uint32_t number, struct map_page *page);
 
 #endif
