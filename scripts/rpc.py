@@ -153,6 +153,7 @@ class Param:
 
         words = schema.get("cli", "").split()
         self.hidden = "-" in words
+        self.joined = ":" in words
         self.unit = next((w.removeprefix("MiB/") for w in words if w.startswith("MiB/")), None)
         self.positional = next((w for w in words if re.fullmatch(r"\w[\w-]*", w)), None)
         self.flags = [w for w in words if re.match(r"-.", w)]
@@ -196,6 +197,10 @@ class Param:
             return [{self.fields[0].name: item} for item in split_list(text)]
         typed = {f.name for f in self.fields if f.type in ("integer", "bool")}
         objects = [[pair.split(":", 1) for pair in item.split()] for item in text.split(",")]
+        if self.joined:
+            names = [field.name for field in self.fields]
+            rows = (item.rsplit(":", len(names) - 1) for item in split_list(text))
+            objects = [[list(pair) for pair in zip(names, row, strict=True)] for row in rows]
         return [{k: json_or_text(v) if k in typed else v for k, v in o} for o in objects if o]
 
     def parse_switches(self, text: str) -> Json:

@@ -73,6 +73,7 @@ enum gyre_param_type {
  *	MiB/block_size	the value is typed in MiB, and sent in units of that other parameter
  *	?		send this bool only if its flag is given, and accept --no-the-name too
  *	=		send the default when the flag is absent
+ *	:		each object of a list is typed as its fields' values, with colons between
  *	-		rpc.py does not offer it
  * A bool with flags of just one sense is always sent. Lists split on spaces or commas. The fields
  * of a nested object are flags of the command itself, unless the object has a flag: that one takes
