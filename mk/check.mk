@@ -37,6 +37,10 @@ test-guest: all fio-engines $(B)/test/drive venv
 test-ceph: programs $(B)/test/bdev_conformance_test venv
 	$(PYTEST) test/ceph $(PYTEST_FLAGS)
 
+.PHONY: bench
+bench: all
+	scripts/bench.py --build $(B) $(BENCH_FLAGS)
+
 lint: $(if $(C_FILES),lint-format) $(if $(PYTHON_FILES),lint-python) \
       $(if $(SHELL_FILES),lint-shell) $(TIDY_STAMPS)
 
