@@ -9,7 +9,8 @@ set -euo pipefail
 build=(gcc g++ make libc6-dev pkg-config python3
 	libdpdk-dev libjsoncpp-dev libnuma-dev libisal-dev libssl-dev libaio-dev liburing-dev librbd-dev
 	librdmacm-dev libibverbs-dev ibverbs-providers libpmem-dev libmicrohttpd-dev)
-checks=(libcunit1-dev python3-venv dpkg-dev clang-format clang-tidy shellcheck valgrind)
+checks=(openssl gnutls-bin
+	libcunit1-dev python3-venv dpkg-dev clang-format clang-tidy shellcheck valgrind)
 ceph=(ceph-mon ceph-osd ceph-common)
 guest=(qemu-system-x86 busybox-static kmod cpio socat xz-utils zstd iproute2 nvme-cli fio e2fsprogs
 	dmsetup)

@@ -179,6 +179,7 @@ class Target:
         nqn: str = "",
         address: str = "127.0.0.1",
         port: int = 0,
+        tls: bool = False,
         **subsystem: Any,
     ) -> Export:
         """Serve `bdevs` as namespaces 1, 2, ... of a new subsystem, by default on a new port."""
@@ -188,7 +189,8 @@ class Target:
         self.rpc("nvmf_create_subsystem", nqn=export.nqn, **{"allow_any_host": True} | subsystem)
         for bdev in bdevs:
             self.rpc("nvmf_subsystem_add_ns", nqn=export.nqn, namespace={"bdev_name": bdev})
-        self.rpc("nvmf_subsystem_add_listener", nqn=export.nqn, listen_address=export.params)
+        listener = {"listen_address": export.params} | ({"secure_channel": True} if tls else {})
+        self.rpc("nvmf_subsystem_add_listener", nqn=export.nqn, **listener)
         return export
 
     def log(self) -> str:

@@ -10,6 +10,10 @@
 extern struct gyre_nvme_ctrlr_options nvme_options;
 extern const struct app_option nvme_pcie_options[];
 
+/* The flags for keys. Call nvme_keys_apply after app_parse: it exits if they are at odds. */
+extern const struct app_option nvme_key_options[];
+void nvme_keys_apply(void);
+
 /* What stands for an absent -r. */
 #define NVME_ALL_PCIE "trtype:PCIe"
 

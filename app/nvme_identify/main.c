@@ -24,7 +24,7 @@ static const struct app_command command = {
 	.summary = "Describes NVMe controllers: by default, every drive that is bound to VFIO.",
 	.epilog = "Examples:\n  nvme_identify -r 'trtype:PCIe traddr:0000:01:00.0 ns:1'\n"
 		  "  nvme_identify -r 'trtype:TCP traddr:127.0.0.1 trsvcid:4420'",
-	.tables = { options, nvme_pcie_options },
+	.tables = { options, nvme_pcie_options, nvme_key_options },
 };
 
 static int print_namespaces(struct gyre_nvme_ctrlr *ctrlr, struct gyre_error *err)
@@ -86,6 +86,7 @@ int main(int argc, char **argv)
 	struct gyre_error err;
 
 	app_parse(&command, argc, argv);
+	nvme_keys_apply();
 	if (gyre_nvme_trid_parse(address, &trid, &err))
 		app_usage_error("-r: %s", err.message);
 	if (gyre_env_init(&env, &err) || nvme_for_each(&trid, visit, NULL, &err))

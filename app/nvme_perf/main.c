@@ -57,7 +57,7 @@ static const struct app_command command = {
 	.epilog = "With neither -r nor a file, it tests every drive that is bound to VFIO.\n\n"
 		  "Example:\n  nvme_perf -q 128 -o 4k -w randread -t 10 "
 		  "-r 'trtype:TCP traddr:127.0.0.1 trsvcid:4420'",
-	.tables = { bench_options, options, nvme_pcie_options },
+	.tables = { bench_options, options, nvme_pcie_options, nvme_key_options },
 	.operands = &paths,
 	.operands_name = "[DEVICE|FILE...]",
 };
@@ -125,6 +125,7 @@ int main(int argc, char **argv)
 
 	nvme_options.keep_alive_ms = 10000;
 	app_parse(&command, argc, argv);
+	nvme_keys_apply();
 	flags.bench = bench_settings;
 	if (!addresses.count && !paths.count)
 		addresses = (struct gyre_strings){ 1, &all_pcie };

@@ -44,8 +44,14 @@ static int transfer(struct gyre_nvme_qpair *qpair, enum gyre_nvme_fabrics_type t
 					     .nsid = type,
 					     .cdw10 = DHCHAP_PROTOCOL_DWORD,
 					     .cdw11 = size };
+	struct gyre_nvme_completion completion;
+	int rc = nvme_qpair_execute(qpair, &command, message, size, &completion, err);
 
-	return nvme_qpair_execute(qpair, &command, message, size, NULL, err);
+	/* SPDK returns only its message, not all that was asked for. The rest stays zero. */
+	if (type == GYRE_NVME_FABRICS_AUTH_RECEIVE &&
+	    completion.status >> 1 == GYRE_STATUS_DATA_TRANSFER_ERROR)
+		return 0;
+	return rc;
 }
 
 static int converse(struct gyre_nvme_qpair *qpair, struct dhchap *chap, struct gyre_error *err)

@@ -1,6 +1,7 @@
 /* A controller's life: attach, enable, identify, reset, shut down. */
 #include "nvme/ctrlr.h"
 
+#include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -319,7 +320,7 @@ static void ctrlr_free(struct gyre_nvme_ctrlr *ctrlr)
 {
 	nvme_qpair_free(ctrlr->admin);
 	pthread_mutex_destroy(&ctrlr->lock);
-	explicit_bzero(&ctrlr->keys, sizeof(ctrlr->keys));
+	OPENSSL_cleanse(&ctrlr->keys, sizeof(ctrlr->keys));
 	free(ctrlr->qid_taken);
 	free(ctrlr);
 }

@@ -52,6 +52,32 @@ static int handshake(struct tcp_host *host, struct gyre_error *err)
 	return nvme_qpair_await(&host->qpair, &host->initialized, err);
 }
 
+static int start_tls(struct tcp_host *host, struct gyre_error *err)
+{
+	const struct gyre_nvme_ctrlr *ctrlr = host->qpair.ctrlr;
+	const struct gyre_nvme_trid *trid = &ctrlr->info.trid;
+	uint64_t deadline = gyre_clock() + host->qpair.timeout;
+	struct sock_tls **tls = &host->wire.sender.tls;
+	struct gyre_error why;
+	struct sock_psk psk;
+	int rc;
+
+	if (!nvme_psk_derive(&ctrlr->keys.psk, trid->hostnqn, trid->subnqn, &psk))
+		*tls = sock_tls_client(host->wire.fd, &psk);
+	explicit_bzero(&psk, sizeof(psk));
+	if (!*tls)
+		return gyre_fail_nomem(err);
+	while ((rc = sock_tls_handshake(*tls, &why)) > 0)
+		if (!sock_wait(host->wire.fd, (short)rc, deadline))
+			return gyre_fail(err, -ETIMEDOUT,
+					 "the TLS handshake had no answer in time");
+	if (rc)
+		return gyre_fail(err, rc,
+				 "%s; the listener needs secure_channel, and host %s the same psk",
+				 why.message, trid->hostnqn);
+	return 0;
+}
+
 /* Returns the descriptor. */
 static int dial(struct tcp_host *host, struct gyre_error *err)
 {
@@ -68,8 +94,11 @@ static int dial(struct tcp_host *host, struct gyre_error *err)
 static int tcp_open(struct gyre_nvme_qpair *qpair, struct gyre_error *err)
 {
 	struct tcp_host *host = tcp_host_of(qpair);
+	bool tls = qpair->ctrlr->keys.psk.size;
 	int rc;
 
+	if (!tls && !qpair->qid && sock_options_get().tls)
+		return gyre_fail(err, -ENOKEY, "the default sock_impl is ssl, so give a psk");
 	host->transfers = calloc(qpair->depth, sizeof(*host->transfers));
 	if (!host->transfers)
 		return gyre_fail_nomem(err);
@@ -82,9 +111,11 @@ static int tcp_open(struct gyre_nvme_qpair *qpair, struct gyre_error *err)
 		return rc;
 	qpair->fd = rc;
 	tcp_wire_init(&host->wire, qpair->fd, &handshake_ops);
-	host->stage.enabled = qpair->qid != 0;
+	host->stage.enabled = qpair->qid && !tls;
 	host->wire.sender.stage = &host->stage;
-	rc = handshake(host, err);
+	rc = tls ? start_tls(host, err) : 0;
+	if (!rc)
+		rc = handshake(host, err);
 	if (!rc)
 		rc = nvme_fabrics_connect(qpair, err);
 	if (qpair->qid)
@@ -139,10 +170,12 @@ static void tcp_stop(struct gyre_nvme_qpair *qpair)
 		tcp_wire_terminate(wire, TCP_PDU_H2C_TERM);
 	sock_sender_drop(&wire->sender);
 	/* A reset discards what the kernel still holds, so that no failed write arrives later. */
-	if (qpair->outstanding && qpair->qid)
+	if (qpair->outstanding && qpair->qid) {
 		sock_abort(qpair->fd);
-	else
+	} else {
+		sock_tls_shut(wire->sender.tls);
 		shutdown(qpair->fd, SHUT_RDWR);
+	}
 }
 
 static void tcp_close(struct gyre_nvme_qpair *qpair)
@@ -150,6 +183,7 @@ static void tcp_close(struct gyre_nvme_qpair *qpair)
 	if (qpair->fd >= 0)
 		close(qpair->fd);
 	sock_stage_destroy(&tcp_host_of(qpair)->stage);
+	sock_tls_free(tcp_host_of(qpair)->wire.sender.tls);
 	free(tcp_host_of(qpair)->transfers);
 }
 

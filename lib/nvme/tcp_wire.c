@@ -294,8 +294,11 @@ int tcp_wire_receive(struct tcp_wire *wire)
 
 	if (!ahead.iov_base)
 		return -ENOMEM;
-	if (wire->phase == PHASE_PAYLOAD && wire->sink.iov &&
-	    wire->need - wire->have >= DIRECT_MIN) {
+	if (gyre_unlikely(wire->sender.tls)) {
+		got = sock_tls_receive(wire->sender.tls, ahead.iov_base, SOCK_SCRATCH_SIZE);
+		ahead.iov_len = got;
+	} else if (wire->phase == PHASE_PAYLOAD && wire->sink.iov &&
+		   wire->need - wire->have >= DIRECT_MIN) {
 		got = read_direct(wire, &ahead);
 	} else {
 		got = recv(wire->fd, ahead.iov_base, ahead.iov_len, MSG_DONTWAIT);

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#define SECTYPE_TLS_1_3 2
 #define MIN_ADMIN_QUEUE 32
 
 static _Atomic uint64_t generation = 1;
@@ -75,7 +76,7 @@ static void put_referral(struct nvmf_request *request, uint64_t position,
 			 const struct nvmf_referral *referral)
 {
 	/* A reliable connection through the RDMA connection manager, by any provider. */
-	static const uint8_t rdma_tsas[] = { 1, 1, 1 }, tls_1_3 = 2;
+	static const uint8_t rdma_tsas[] = { 1, 1, 1 };
 	struct gyre_nvme_discovery_entry entry = {
 		.trtype = referral->trtype,
 		.subtype = strcmp(referral->subnqn, GYRE_NVME_DISCOVERY_NQN) == 0
@@ -89,7 +90,7 @@ static void put_referral(struct nvmf_request *request, uint64_t position,
 	if (referral->trtype == GYRE_NVME_TRTYPE_RDMA)
 		memcpy(entry.tsas, rdma_tsas, sizeof(rdma_tsas));
 	else if (referral->secure_channel)
-		entry.tsas[0] = tls_1_3;
+		entry.tsas[0] = SECTYPE_TLS_1_3;
 	name_target(&entry, referral->subnqn, &referral->address);
 	nvmf_log_put(request, position, &entry, sizeof(entry));
 }
@@ -101,7 +102,9 @@ static void put_entry(struct nvmf_request *request, uint64_t position,
 	struct gyre_nvme_discovery_entry entry = {
 		.trtype = port->transport->ops->trtype,
 		.subtype = GYRE_NVME_SUBTYPE_NVM,
-		.treq = GYRE_NVME_TREQ_SECURE_NOT_REQUIRED | GYRE_NVME_TREQ_SQ_FLOW_OPTIONAL,
+		.treq = (port->tls ? GYRE_NVME_TREQ_SECURE_REQUIRED
+				   : GYRE_NVME_TREQ_SECURE_NOT_REQUIRED) |
+			GYRE_NVME_TREQ_SQ_FLOW_OPTIONAL,
 		.portid = port->id,
 		.asqsz = port->transport->options.max_aq_depth,
 	};
@@ -114,6 +117,8 @@ static void put_entry(struct nvmf_request *request, uint64_t position,
 	}
 	name_target(&entry, subsystem->options->nqn, address);
 	memcpy(entry.tsas, port->transport->ops->tsas, sizeof(port->transport->ops->tsas));
+	if (port->tls)
+		entry.tsas[0] = SECTYPE_TLS_1_3;
 	nvmf_log_put(request, position, &entry, sizeof(entry));
 }
 
@@ -144,7 +149,9 @@ static void write_log(struct nvmf_request *request)
 			uint64_t position = sizeof(header) + header.numrec * entry_size;
 			union sock_address address;
 
-			if (!port_address(qpair, listener->port, &address))
+			if (!nvmf_host_suits_port(subsystem, qpair->member.ctrlr->hostnqn,
+						  listener->port) ||
+			    !port_address(qpair, listener->port, &address))
 				continue;
 			if (nvmf_log_wants(request, position, entry_size))
 				put_entry(request, position, subsystem, listener->port, &address);

@@ -30,13 +30,13 @@ bool nvmf_host_allowed(const struct nvmf_subsystem *subsystem, const char *hostn
 	return subsystem->options->allow_any_host || nvmf_host_find(subsystem, hostnqn);
 }
 
-bool nvmf_host_may_reach(const struct nvmf_subsystem *subsystem, const char *hostnqn,
-			 const struct nvmf_port *port)
+bool nvmf_host_suits_port(const struct nvmf_subsystem *subsystem, const char *hostnqn,
+			  const struct nvmf_port *port)
 {
 	const struct nvmf_host *host;
 
 	if (!port->tls)
-		return nvmf_host_allowed(subsystem, hostnqn);
+		return true;
 	host = nvmf_host_find(subsystem, hostnqn);
 	return host && host->keys[NVMF_KEY_PSK];
 }

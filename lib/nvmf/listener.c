@@ -1,11 +1,13 @@
 /* The ports through which a subsystem can be reached, and their methods. */
 #include "nvmf/access.h"
+#include "nvmf/security.h"
 
 #include <stdlib.h>
 
 struct listener_args {
 	const char *nqn;
 	struct nvmf_address_args listen_address;
+	struct nvmf_channel_args channel;
 	struct nvmf_ana_args ana;
 };
 
@@ -15,6 +17,7 @@ void nvmf_listeners_save(const struct nvmf_subsystem *subsystem, struct gyre_jso
 		struct sock_address_text text;
 		struct listener_args args = {
 			.nqn = subsystem->options->nqn,
+			.channel = nvmf_channel_args(listener->port),
 			.listen_address = nvmf_address_args(listener->port->transport->ops->name,
 							    &listener->port->address, &text),
 			.ana = nvmf_ana_args(listener),
@@ -39,8 +42,11 @@ static int listener_add(struct nvmf_subsystem *subsystem, struct nvmf_transport 
 {
 	struct nvmf_listener *listener;
 	struct sock_address_text text;
-	int rc;
+	bool tls;
+	int rc = nvmf_channel_choose(&args->channel, transport, &tls, err);
 
+	if (rc)
+		return rc;
 	if (nvmf_listener_find(subsystem, nvmf_port_find(transport, address))) {
 		sock_address_format(address, &text);
 		return gyre_fail(err, -EEXIST, "a listener on %s port %s already exists in %s",
@@ -51,7 +57,7 @@ static int listener_add(struct nvmf_subsystem *subsystem, struct nvmf_transport 
 		return gyre_fail_nomem(err);
 	rc = nvmf_ana_create(subsystem, listener, &args->ana, err);
 	if (!rc)
-		rc = nvmf_port_open(transport, address, &listener->port, err);
+		rc = nvmf_port_open(transport, address, tls, &listener->port, err);
 	if (rc) {
 		free(listener->ana);
 		free(listener);
@@ -141,9 +147,8 @@ static const struct gyre_param add_params[] = {
 	GYRE_PARAM(struct listener_args, listen_address, "", "Where hosts connect",
 		   .required = true, .fields = nvmf_address_params),
 	NVMF_TGT_NAME("-p"),
-	GYRE_UNSUPPORTED(secure_channel, "-k", false),
+	GYRE_INCLUDE(struct listener_args, channel, nvmf_channel_params),
 	GYRE_INCLUDE(struct listener_args, ana, nvmf_ana_params),
-	GYRE_UNSUPPORTED(sock_impl, "-S", "posix"), /* another may mean TLS */
 	GYRE_TUNING(numa_id, "", -1),
 	{ 0 },
 };

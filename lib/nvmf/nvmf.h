@@ -358,9 +358,9 @@ int nvmf_subsystem_lock(const char *nqn, struct nvmf_subsystem **subsystem, stru
  */
 
 bool nvmf_host_allowed(const struct nvmf_subsystem *subsystem, const char *hostnqn);
-/* Whether it is allowed, and has the key that this port would ask for. */
-bool nvmf_host_may_reach(const struct nvmf_subsystem *subsystem, const char *hostnqn,
-			 const struct nvmf_port *port);
+/* False if the port would ask it for a TLS key, and it has none. */
+bool nvmf_host_suits_port(const struct nvmf_subsystem *subsystem, const char *hostnqn,
+			  const struct nvmf_port *port);
 void nvmf_hosts_free(struct nvmf_subsystem *subsystem);
 void nvmf_hosts_write(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
 void nvmf_hosts_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
@@ -395,7 +395,7 @@ const char *nvmf_ns_id_format(const struct nvmf_ns_id *id, char text[NVMF_NS_ID_
 struct nvmf_port *nvmf_port_find(const struct nvmf_transport *transport,
 				 const union sock_address *address);
 /* Shares the port at that address, or starts to listen there. */
-int nvmf_port_open(struct nvmf_transport *transport, const union sock_address *address,
+int nvmf_port_open(struct nvmf_transport *transport, const union sock_address *address, bool tls,
 		   struct nvmf_port **port, struct gyre_error *err);
 /* The last user's close stops it and drops its connections. It is closed even if they linger. */
 int nvmf_port_close(struct nvmf_port *port, uint64_t deadline, struct gyre_error *err);

@@ -51,7 +51,7 @@ static int check_overlap(const struct nvmf_transport *transport, const union soc
 	return 0;
 }
 
-static int start(struct nvmf_transport *transport, const union sock_address *address,
+static int start(struct nvmf_transport *transport, const union sock_address *address, bool tls,
 		 struct nvmf_port **started, struct gyre_error *err)
 {
 	static uint16_t last_id;
@@ -65,6 +65,7 @@ static int start(struct nvmf_transport *transport, const union sock_address *add
 		return gyre_fail_nomem(err);
 	port->transport = transport;
 	port->address = *address;
+	port->tls = tls;
 	port->references = 1;
 	port->id = ++last_id;
 	sock_nics_scan(&port->nics);
@@ -80,7 +81,7 @@ static int start(struct nvmf_transport *transport, const union sock_address *add
 	return 0;
 }
 
-int nvmf_port_open(struct nvmf_transport *transport, const union sock_address *address,
+int nvmf_port_open(struct nvmf_transport *transport, const union sock_address *address, bool tls,
 		   struct nvmf_port **port, struct gyre_error *err)
 {
 	int rc = 0;
@@ -88,7 +89,12 @@ int nvmf_port_open(struct nvmf_transport *transport, const union sock_address *a
 	change_begin();
 	*port = nvmf_port_find(transport, address);
 	if (!*port)
-		rc = start(transport, address, port, err);
+		rc = start(transport, address, tls, port, err);
+	else if ((*port)->tls != tls)
+		rc = gyre_fail(
+			err, -EADDRINUSE,
+			"port %u has a listener %s secure_channel, and cannot serve both kinds",
+			sock_address_port(address), tls ? "without" : "with");
 	if (!rc)
 		(*port)->users++;
 	change_end();

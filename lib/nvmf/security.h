@@ -43,6 +43,20 @@ void nvmf_host_read_key(const struct nvmf_host *host, enum nvmf_host_key which,
 /* A sock_psk_find_fn for a queue pair, whose tls_host it sets. It takes the lock itself. */
 bool nvmf_host_find_psk(void *qpair, struct sock_psk *psk);
 
+/* channel.c: any thread */
+
+struct nvmf_channel_args {
+	bool secure_channel;
+	const char *sock_impl;
+};
+
+extern const struct gyre_param nvmf_channel_params[];
+
+int nvmf_channel_choose(const struct nvmf_channel_args *args,
+			const struct nvmf_transport *transport, bool *tls, struct gyre_error *err);
+/* What would make a listener of this port's kind. */
+struct nvmf_channel_args nvmf_channel_args(const struct nvmf_port *port);
+
 /* handshake.c */
 
 /* Runs slow work on a control task, without the lock. Any thread. */

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define IMPL_PARAM(args, ...)                                                                     \
+#define IMPL_PARAM(args)                                                                          \
 	GYRE_PARAM(args, impl_name, "-i --impl", "One of SPDK's socket layers", .required = true, \
-		   .choices = GYRE_CHOICES(__VA_ARGS__))
+		   .choices = impl_names)
 
 /* SPDK's default. Fixing it would stop the kernel's tuning, and most systems cap it at a tenth. */
 #define AUTOMATIC_BUFFER 2097152
@@ -20,20 +20,23 @@ enum impl {
 	SSL,
 };
 
+static const char *const impl_names[] = { "posix", "uring", "ssl", NULL };
+
 struct options_args {
 	enum impl impl_name;
-	uint32_t recv_buf_size, send_buf_size, zerocopy_threshold;
+	uint32_t recv_buf_size, send_buf_size, zerocopy_threshold, tls_version;
 	enum sock_placement enable_placement_id;
 	bool enable_zerocopy_send_server;
 };
 
 /* What each of SPDK's layers was told. The default layer's are in force. */
 static struct sock_options told[SSL + 1] = { [POSIX].zerocopy_threshold = SOCK_ZEROCOPY_THRESHOLD,
-					     [URING].zerocopy_threshold = SOCK_ZEROCOPY_THRESHOLD };
+					     [URING].zerocopy_threshold = SOCK_ZEROCOPY_THRESHOLD,
+					     [SSL].tls = true };
 static enum impl default_impl;
 
 static const struct gyre_param sock_set_params[] = {
-	IMPL_PARAM(struct options_args, "posix", "uring", "ssl"),
+	IMPL_PARAM(struct options_args),
 	GYRE_PARAM(struct options_args, recv_buf_size, "-r",
 		   "Bytes in a receive buffer; at 0 or the default, the kernel tunes it",
 		   .def = AUTOMATIC_BUFFER, .max = 1 << 30),
@@ -56,7 +59,7 @@ static const struct gyre_param sock_set_params[] = {
 		    false),
 	GYRE_PARAM(struct options_args, zerocopy_threshold, "",
 		   "The least read, in bytes, that is sent so; 0 gives 16 KiB"),
-	GYRE_UNSUPPORTED(tls_version, "", 0),
+	GYRE_PARAM(struct options_args, tls_version, "", "0 or 13, which both mean TLS 1.3"),
 	GYRE_UNSUPPORTED(enable_ktls, "--ktls --enable-ktls !--disable-ktls ?", false),
 	{ 0 },
 };
@@ -86,7 +89,12 @@ static int rpc_set_sock_options(struct gyre_call *call, void *arg, struct gyre_e
 	uint32_t threshold =
 		args->zerocopy_threshold ? args->zerocopy_threshold : SOCK_ZEROCOPY_THRESHOLD;
 
+	if (args->tls_version && args->tls_version != 13)
+		return gyre_fail(err, -EINVAL,
+				 "tls_version %u is not supported; give 13, for TLS 1.3",
+				 args->tls_version);
 	told[args->impl_name] = (struct sock_options){
+		.tls = args->impl_name == SSL,
 		.recv_buf_size = buffer_size("recv_buf_size", args->recv_buf_size, "rmem_max"),
 		.send_buf_size = buffer_size("send_buf_size", args->send_buf_size, "wmem_max"),
 		.zerocopy_threshold = args->enable_zerocopy_send_server ? threshold : 0,
@@ -105,7 +113,7 @@ struct name_args {
 };
 
 static const struct gyre_param sock_get_params[] = {
-	IMPL_PARAM(struct name_args, "posix", "uring", "ssl"),
+	IMPL_PARAM(struct name_args),
 	{ 0 },
 };
 
@@ -135,29 +143,33 @@ static int rpc_get_sock_options(struct gyre_call *call, void *args, struct gyre_
 GYRE_METHOD(sock_impl_get_options, rpc_get_sock_options, sock_get_params,
 	    "Gives the options of one of SPDK's socket layers", .print = GYRE_PRINT_JSON);
 
-/* Not ssl, which promises encryption. */
+struct default_args {
+	enum impl impl_name;
+};
+
 static const struct gyre_param default_impl_params[] = {
-	IMPL_PARAM(struct name_args, "posix", "uring"),
+	IMPL_PARAM(struct default_args),
 	{ 0 },
 };
 
 static int rpc_set_default_impl(struct gyre_call *call, void *args, struct gyre_error *err)
 {
-	default_impl = strcmp(((struct name_args *)args)->impl_name, "posix") ? URING : POSIX;
+	default_impl = ((struct default_args *)args)->impl_name;
 	sock_options_set(&told[default_impl]);
 	return 0;
 }
 
-GYRE_METHOD(sock_set_default_impl, rpc_set_default_impl, default_impl_params,
-	    "Chooses whose options are in force; Gyre has one socket layer",
-	    .options_section = "sock", .print = GYRE_PRINT_JSON);
+GYRE_METHOD(
+	sock_set_default_impl, rpc_set_default_impl, default_impl_params,
+	"Chooses whose options are in force; with ssl, new NVMe/TCP listeners and hosts use TLS",
+	.options_section = "sock", .print = GYRE_PRINT_JSON);
 
 static int rpc_get_default_impl(struct gyre_call *call, void *args, struct gyre_error *err)
 {
 	struct gyre_json_writer *result = gyre_call_result(call);
 
 	gyre_json_begin_object(result, NULL);
-	gyre_json_string(result, "impl_name", default_impl == POSIX ? "posix" : "uring");
+	gyre_json_string(result, "impl_name", impl_names[default_impl]);
 	gyre_json_end(result);
 	return 0;
 }

@@ -36,6 +36,8 @@ struct tcp_conn {
 	bool flush_queued;
 	bool blocked; /* the socket is full */
 	bool closed, released;
+	bool borrowed; /* by a handshake task, along with the socket, work and the next field */
+	int handshake; /* what sock_tls_handshake said last */
 
 	struct tcp_request *receiving; /* whose payload is arriving */
 	struct gyre_list transfers;    /* those with an R2T, oldest first */
@@ -64,7 +66,16 @@ void tcp_stop_listening(struct nvmf_port *port);
 
 /* NULL if there is no memory. Sending its work to a core starts it there. */
 struct tcp_conn *tcp_conn_create(struct nvmf_port *port, int fd);
+/* Starts to take PDUs. */
+void tcp_conn_serve(struct tcp_conn *conn);
 void tcp_conn_flush_soon(struct tcp_conn *conn);
+/* Gives back all but the executing requests. The core then closes and releases the queue pair. */
+void tcp_conn_shut(struct tcp_conn *conn);
+void tcp_conn_log_end(const struct tcp_conn *conn, enum gyre_log_level level, const char *why,
+		      const char *detail);
+
+/* tcp_tls.c: goes on with the handshake after this poll(2) event, and in the end serves or shuts */
+void tcp_tls_await(struct tcp_conn *conn, short event);
 
 /* tcp_command.c */
 extern const struct tcp_wire_ops tcp_target_wire_ops;

@@ -139,9 +139,9 @@ static bool borrow(struct tcp_conn *conn, struct nvmf_request *request)
 {
 	/*
 	 * Memory that can change would break a digest, and a zero-copy send outlasts the loan.
-	 * Behind a full socket it would be copied anyway.
+	 * Behind a full socket it would be copied anyway, as it would for a TLS record.
 	 */
-	if ((conn->wire.digests & TCP_FLAG_DDGST) || conn->blocked ||
+	if ((conn->wire.digests & TCP_FLAG_DDGST) || conn->blocked || conn->wire.sender.tls ||
 	    sock_zerocopy_takes(&conn->wire.sender.zerocopy, request->data.iov_len))
 		return false;
 	nvmf_memory_adopt(request, SHARE_LOAN, NULL);

@@ -2,14 +2,15 @@
 #include "nvmf/tcp.h"
 
 #include <gyre/log.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define LANDING_POLL_NS GYRE_NS_PER_MS
 
-static void log_end(const struct tcp_conn *conn, enum gyre_log_level level, const char *why,
-		    const char *detail)
+void tcp_conn_log_end(const struct tcp_conn *conn, enum gyre_log_level level, const char *why,
+		      const char *detail)
 {
 	struct sock_address_text peer;
 
@@ -38,13 +39,14 @@ static void close_once_landed(struct tcp_conn *conn)
 	nvmf_qpair_let_go(&conn->qpair);
 }
 
-/* Gives back all but the executing requests. The core then closes and releases the queue pair. */
-static void conn_shut(struct tcp_conn *conn)
+void tcp_conn_shut(struct tcp_conn *conn)
 {
 	if (conn->closed)
 		return;
 	conn->closed = true;
 	sock_sender_drop(&conn->wire.sender);
+	sock_tls_shut(conn->wire.sender.tls);
+	sock_tls_free(conn->wire.sender.tls);
 	tcp_drop_unexecuted(conn);
 	gyre_poller_destroy(conn->poller);
 	nvmf_qpair_disconnect(&conn->qpair);
@@ -58,14 +60,15 @@ static void conn_shut(struct tcp_conn *conn)
 static void conn_fail(struct tcp_conn *conn, int error)
 {
 	if (error == -EPROTO) {
-		log_end(conn, GYRE_LOG_WARNING, "", tcp_fes_text(conn->wire.fes));
+		tcp_conn_log_end(conn, GYRE_LOG_WARNING, "", tcp_fes_text(conn->wire.fes));
 		tcp_wire_terminate(&conn->wire, TCP_PDU_C2H_TERM);
 	} else if (error == -ECONNABORTED) {
-		log_end(conn, GYRE_LOG_WARNING, "the host reports: ", tcp_fes_text(conn->wire.fes));
+		tcp_conn_log_end(conn, GYRE_LOG_WARNING,
+				 "the host reports: ", tcp_fes_text(conn->wire.fes));
 	} else if (error != -ECONNRESET && error != -EPIPE) { /* the usual ways to leave */
-		log_end(conn, GYRE_LOG_WARNING, "", strerror(-error));
+		tcp_conn_log_end(conn, GYRE_LOG_WARNING, "", strerror(-error));
 	}
-	conn_shut(conn);
+	tcp_conn_shut(conn);
 }
 
 static bool awaits_host(const struct tcp_conn *conn)
@@ -109,8 +112,8 @@ static void watchdog_tick(void *arg)
 	if (has_stalled(&conn->send_stall, conn->blocked || has_flights(conn), send_progress(conn)))
 		fault = "without reading its replies";
 	if (fault) {
-		log_end(conn, GYRE_LOG_WARNING, "the host stalled ", fault);
-		conn_shut(conn);
+		tcp_conn_log_end(conn, GYRE_LOG_WARNING, "the host stalled ", fault);
+		tcp_conn_shut(conn);
 		return;
 	}
 	conn->watched = false;
@@ -208,13 +211,21 @@ static bool tcp_leave(struct nvmf_qpair *qpair)
 	return true;
 }
 
+void tcp_conn_serve(struct tcp_conn *conn)
+{
+	conn->work.fn = conn_flush;
+	tcp_arrive(&conn->qpair);
+}
+
 static void conn_adopt(struct gyre_work *work)
 {
 	struct tcp_conn *conn = gyre_container_of(work, struct tcp_conn, work);
 
-	work->fn = conn_flush;
 	nvmf_qpair_attach(&conn->qpair);
-	tcp_arrive(&conn->qpair);
+	if (conn->qpair.port->tls)
+		tcp_tls_await(conn, POLLIN);
+	else
+		tcp_conn_serve(conn);
 }
 
 struct tcp_conn *tcp_conn_create(struct nvmf_port *port, int fd)
@@ -239,9 +250,11 @@ static void tcp_close(struct nvmf_qpair *qpair)
 {
 	struct tcp_conn *conn = tcp_conn_of(qpair);
 
+	if (conn->borrowed) /* it is shut on its return */
+		return;
 	if (!conn->closed)
 		sock_sender_flush(&conn->wire.sender, conn->wire.fd);
-	conn_shut(conn);
+	tcp_conn_shut(conn);
 }
 
 static void tcp_release(struct nvmf_qpair *qpair)

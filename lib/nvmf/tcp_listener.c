@@ -24,7 +24,7 @@ static int accept_one(void *arg, int fd, const union sock_address *local,
 	if (conn->options->sock_priority) /* not inherited; the listener has shown that it works */
 		sock_set_priority(fd, (int)conn->options->sock_priority);
 	/* On loopback the kernel would copy all the same, only later. */
-	if (options->zerocopy_threshold && !sock_is_loopback(local, peer))
+	if (options->zerocopy_threshold && !listener->port->tls && !sock_is_loopback(local, peer))
 		sock_zerocopy_enable(&conn->wire.sender.zerocopy, fd, options->zerocopy_threshold);
 	gyre_send(placement_pick_by_id(nvmf_excluded, options->placement,
 				       sock_placement_id(fd, options->placement),
@@ -57,7 +57,6 @@ int tcp_listen(struct nvmf_port *port, struct gyre_error *err)
 		return rc;
 	}
 	port->listener = listener;
-	/* Without a wait, so that no Connect is judged before the subsystem has this port. */
 	acceptor_start(listener->acceptor);
 	return 0;
 }

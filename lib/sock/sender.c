@@ -153,6 +153,8 @@ static bool stages(const struct sock_sender *sender)
 
 static ssize_t write_best_way(struct sock_sender *sender, int fd, struct batch *batch)
 {
+	if (gyre_unlikely(sender->tls))
+		return sock_tls_send(sender->tls, batch->iov, batch->bytes);
 	if (batch->zerocopy)
 		return write_without_copy(sender, fd, batch);
 	if (batch->bytes >= SOCK_STAGE_MIN && stages(sender) &&

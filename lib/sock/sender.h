@@ -3,6 +3,7 @@
 #define SOCK_SENDER_H
 
 #include "sock/stage.h"
+#include "sock/tls.h"
 #include "sock/zerocopy.h"
 
 #include <gyre/util.h>
@@ -23,8 +24,9 @@ struct sock_message {
 /* All zeroes is empty. */
 struct sock_sender {
 	struct sock_message *first, *last;
-	size_t progress; /* bytes of the first message that are written */
-	uint64_t total;	 /* bytes ever written */
+	size_t progress;      /* bytes of the first message that are written */
+	uint64_t total;	      /* bytes ever written */
+	struct sock_tls *tls; /* or NULL; never with zero-copy or staging */
 	struct sock_zerocopy zerocopy;
 	struct sock_stage *stage; /* optional */
 };

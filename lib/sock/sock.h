@@ -27,6 +27,7 @@ struct sock_options {
 	uint32_t recv_buf_size, send_buf_size; /* 0 leaves them to the kernel, which tunes them */
 	uint32_t zerocopy_threshold;	       /* for a server; 0 is off */
 	enum sock_placement placement;
+	bool tls; /* the ssl layer is the default: nothing goes in the clear unless it asks to */
 };
 
 /* Below this, pinning pages and reading the notice cost more than a copy. */

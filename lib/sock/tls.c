@@ -236,25 +236,32 @@ void sock_tls_shut(struct sock_tls *tls)
 	ERR_clear_error();
 }
 
+static int explain_handshake(const struct sock_tls *tls, struct gyre_error *err)
+{
+	const char *reason = ERR_reason_error_string(ERR_peek_error());
+
+	if (!tls->psk->size && tls->psk->identity[0])
+		return gyre_fail(err, -EKEYREJECTED, "there is no key for the TLS identity \"%s\"",
+				 tls->psk->identity);
+	if (!reason && tls->error)
+		return gyre_fail(err, -ECONNRESET, "the peer left during the TLS handshake");
+	return gyre_fail(err, -EKEYREJECTED, "the TLS handshake failed: %s",
+			 reason ?: "the peer did not use the key");
+}
+
 int sock_tls_handshake(struct sock_tls *tls, struct gyre_error *err)
 {
-	const char *reason;
 	int outcome;
 
 	ERR_clear_error();
 	outcome = SSL_get_error(tls->ssl, SSL_do_handshake(tls->ssl));
 	if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE)
 		return outcome == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
-	reason = ERR_reason_error_string(ERR_peek_error());
+	tls->open = outcome == SSL_ERROR_NONE && SSL_session_reused(tls->ssl);
+	outcome = tls->open ? 0 : explain_handshake(tls, err);
 	ERR_clear_error();
 	forget_key(tls);
-	tls->open = outcome == SSL_ERROR_NONE && SSL_session_reused(tls->ssl);
-	if (tls->open)
-		return 0;
-	if (!reason && tls->error)
-		return gyre_fail(err, -ECONNRESET, "the peer left during the TLS handshake");
-	return gyre_fail(err, -EKEYREJECTED, "the TLS handshake failed: %s",
-			 reason ?: "the peer did not use the key");
+	return outcome;
 }
 
 /* The errno for a read or write that moved nothing. */

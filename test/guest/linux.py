@@ -13,6 +13,9 @@ NVMET = "/sys/kernel/config/nvmet"
 
 # Linux says this when it stops a controller just as a Keep Alive is due, and cancels it unsent.
 CANCELLED_KEEP_ALIVE = r"long keepalive RTT \(\d{10} ms|nvme_keep_alive_end_io error=4"
+# What it says of an authentication that fails.
+REFUSED_HOST = r"qid 0: (no key|.*authentication.* failed)|failed to connect queue: 0"
+REFUSING_TARGET = r"qid 0 failure1|ctrl \d+ fatal error"
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,26 @@ def start_nvmet(
         ln -s {NVMET}/subsystems/{nqn} subsystems/""")
 
 
+def load_crypto(guest: Guest) -> None:
+    """What authentication needs. Kernels differ in which of these are modules."""
+    guest.run("modprobe -qa hmac sha512 dh_generic drbg jitterentropy_rng || :")
+
+
+def lock_nvmet(guest: Guest, nqn: str, key: object, ctrlr_key: object) -> None:
+    """Admit only HOST_NQN, and only once it has authenticated."""
+    guest.run(f"""
+        cd {NVMET}
+        mkdir hosts/{HOST_NQN}
+        echo -n {key} >hosts/{HOST_NQN}/dhchap_key
+        echo -n {ctrlr_key} >hosts/{HOST_NQN}/dhchap_ctrl_key
+        echo 0 >subsystems/{nqn}/attr_allow_any_host
+        ln -s {NVMET}/hosts/{HOST_NQN} subsystems/{nqn}/allowed_hosts/""")
+
+
 def stop_nvmet(guest: Guest) -> None:
     guest.run(f"""
         cd {NVMET}
+        rm -f subsystems/*/allowed_hosts/*
+        find hosts -mindepth 1 -maxdepth 1 -delete
         rm ports/*/subsystems/*
         rmdir ports/* subsystems/*/namespaces/* subsystems/*""")

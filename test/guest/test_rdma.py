@@ -10,6 +10,7 @@ import pytest
 import linux
 import soft_roce as roce
 from guest import boot
+from nvme_host.keys import Key
 from soft_roce import IP, IP6, NQN, PORT, GuestTarget, address, command, in_capsule, keyed, listed
 from support import BUILD, ROOT, RpcError, wait_until
 
@@ -85,6 +86,49 @@ def test_gyres_host_verifies_against_linuxs_target(guest, srq):
         linux.stop_nvmet(guest)
         guest.run("rm /dev/shm/disk")
     guest.check_kernel_log()
+
+
+def key_flags(guest, *keys):
+    """Puts keys in files of the guest's own, and returns nvme_perf's flags for them."""
+    for n, key in enumerate(keys):
+        guest.run(f"umask 077; echo {key} >/run/key{n}")
+    return "--dhchap-key /run/key0 --dhchap-ctrlr-key /run/key1"
+
+
+def test_linuxs_host_authenticates_with_the_right_key_only(guest, target):
+    tgt, (key, ctrlr_key, wrong) = target().serve(), (Key.dhchap(n) for n in range(3))
+    linux.load_crypto(guest)
+    key_flags(guest, key, ctrlr_key)
+    for name in ("key0", "key1"):
+        tgt.rpc("keyring_file_add_key", name=name, path=f"/run/{name}")
+    tgt.rpc("nvmf_set_config", dhchap_dhgroups=["ffdhe2048"])
+    names = {"dhchap_key": "key0", "dhchap_ctrlr_key": "key1"}
+    tgt.rpc("nvmf_subsystem_add_host", nqn=NQN, host=linux.HOST_NQN, **names)
+    assert guest.attempt(f"nvme connect {FABRICS} -n {NQN} -S {wrong}")[0] != 0
+    guest.check_kernel_log(expected=linux.REFUSED_HOST)
+    guest.run(f"nvme connect {FABRICS} -n {NQN} -S {key} -C {ctrlr_key}")
+    disk = wait_until(lambda: linux.disks(guest).get(1), "the namespace")
+    guest.run(f"dd if={disk.path} iflag=direct bs=64k count=1 | cmp -n 65536 - /dev/zero")
+    queues = tgt.rpc("nvmf_subsystem_get_qpairs", nqn=NQN)
+    assert {queue["auth"]["state"] for queue in queues} == {"completed"}
+
+
+def test_linuxs_target_authenticates_the_right_key_only(guest):
+    key, ctrlr_key, wrong = (Key.dhchap(n) for n in range(3))
+    load = f"-r '{roce.trid()} hostnqn:{linux.HOST_NQN}' -w read -q 2 -o 4096 -t 0.2"
+    guest.run("truncate -s 4m /dev/shm/disk")
+    linux.start_nvmet(guest, NQN, PORT, "/dev/shm/disk", trtype="rdma", traddr=IP)
+    try:
+        linux.load_crypto(guest)
+        linux.lock_nvmet(guest, NQN, key, ctrlr_key)
+        job = roce.start(guest, "nvme_perf", f"{load} {key_flags(guest, key, ctrlr_key)}")
+        assert roce.iops(roce.finish(guest, job)) > 0
+        job = roce.start(guest, "nvme_perf", f"{load} {key_flags(guest, wrong, ctrlr_key)}")
+        assert "authentication failed" in roce.finish(guest, job, expected=1)
+    finally:
+        linux.stop_nvmet(guest)
+        guest.run("rm /dev/shm/disk")
+    guest.check_kernel_log(expected=linux.REFUSING_TARGET)
 
 
 def test_discovery_lists_both_transports_and_each_address_serves(guest, target):
