@@ -98,6 +98,9 @@ def key_flags(guest, *keys):
 def test_linuxs_host_authenticates_with_the_right_key_only(guest, target):
     tgt, (key, ctrlr_key, wrong) = target().serve(), (Key.dhchap(n) for n in range(3))
     linux.load_crypto(guest)
+    with pytest.raises(RpcError, match="for TCP only"):
+        listener = {"listen_address": address(port=PORT + 1), "secure_channel": True}
+        tgt.rpc("nvmf_subsystem_add_listener", nqn=NQN, **listener)
     key_flags(guest, key, ctrlr_key)
     for name in ("key0", "key1"):
         tgt.rpc("keyring_file_add_key", name=name, path=f"/run/{name}")

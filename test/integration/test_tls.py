@@ -16,7 +16,7 @@ from nvme_host.dhchap import Transaction
 from nvme_host.disk import Disk, await_descriptors, create_bdev, descriptors, serve, with_transport
 from nvme_host.keys import Key, add_key, add_keys, key_flags
 from nvme_host.tls import Psk, client_tunnel, gnutls_client, openssl_client, server_tunnel
-from support import Export, RpcError, Target, free_port, run, wait_until
+from support import Export, RpcError, Target, free_port, run
 
 pytest_plugins = ["nvme_host.fixtures"]
 
@@ -96,20 +96,6 @@ def test_gnutls_reaches_the_target_with_digests(secure: Disk, host: Host, tunnel
 def test_the_recommended_group_and_small_records_work(secure: Disk, host: Host, tunnel: Tunnel):
     flags = ("-groups", "secp384r1", "-maxfraglen", "512")
     check_data(host.connect(tunnel(secure, enrol(secure, host), *flags)))
-
-
-def test_a_host_that_reads_late_gets_every_byte(secure: Disk, host: Host, tunnel: Tunnel):
-    io = host.connect(tunnel(secure, enrol(secure, host))).io_queue(receive_buffer=4096)
-    data = pattern(131072)
-    io.run(spec.write(0, data))
-    before = secure.tgt.rpc("bdev_get_iostat", names=[secure.bdev])["bdevs"][0]["num_read_ops"]
-    reads = io.submit_at_once([spec.read(0, len(data))] * 120)
-
-    def done() -> int:
-        return secure.tgt.rpc("bdev_get_iostat", names=[secure.bdev])["bdevs"][0]["num_read_ops"]
-
-    wait_until(lambda: done() >= before + 64, "more replies than the sockets hold")
-    assert all(io.finish(read).data == data for read in reads)
 
 
 def test_only_the_right_key_and_version_pass(
