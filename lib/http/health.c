@@ -52,7 +52,8 @@ bool http_is_healthy(char *text, size_t size)
 		return false;
 	}
 	/* A restart would bring no device back, and would interrupt the others. */
-	pending = state_pending_count();
+	state_notice_losses();
+	pending = pending_count();
 	if (pending)
 		snprintf(text, size, "ok, with pending calls: %zu\n", pending);
 	else

@@ -1,5 +1,6 @@
 /* Which hosts a subsystem admits, with which keys, and the methods that change that. */
 #include "nvmf/security.h"
+#include "rpc/state.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,11 @@ struct nvmf_host *nvmf_host_find(const struct nvmf_subsystem *subsystem, const c
 
 bool nvmf_host_allowed(const struct nvmf_subsystem *subsystem, const char *hostnqn)
 {
-	return subsystem->options->allow_any_host || nvmf_host_find(subsystem, hostnqn);
+	if (nvmf_host_find(subsystem, hostnqn))
+		return true;
+	/* While a host's key file is missing, nobody may use its name without the key. */
+	return subsystem->options->allow_any_host &&
+	       !pending_has("nvmf_subsystem_add_host", subsystem->options->nqn, hostnqn);
 }
 
 bool nvmf_host_suits_port(const struct nvmf_subsystem *subsystem, const char *hostnqn,

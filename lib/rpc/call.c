@@ -116,7 +116,7 @@ int method_call(const struct gyre_method *method, const struct gyre_json *params
 		rc = method->options_section ? run_with_options(method, params, call, err)
 					     : run_handler(method, call, err);
 	decoded_free(&call->decoded);
-	if (method_settle)
+	if (method_settle && !call->settles_later)
 		method_settle(began);
 	/* After a failure too: part of a config may have loaded, or an object begun to die. */
 	if (!method->read_only && state_change_end(rc ? NULL : err) && !rc) {

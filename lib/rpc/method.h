@@ -30,6 +30,7 @@ static inline bool policy_is_stopping(const struct policy *policy)
 /* Set policy, which may be NULL, and zero the rest. */
 struct gyre_call {
 	const struct policy *policy;
+	bool settles_later; /* the caller sees to method_settle */
 	struct decoded decoded;
 	struct gyre_json_writer *writer;
 	/* The outcome. */

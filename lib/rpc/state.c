@@ -1,4 +1,4 @@
-/* Keeps the state file level with the running configuration, and reports on it. */
+/* Keeps the state file level with the running configuration. */
 #include "state.h"
 #include "config.h"
 #include "metrics.h"
@@ -47,7 +47,7 @@ static char *snapshot(void)
 }
 
 /* While no call is under way, whatever has gone since the last save was not asked to. */
-static void notice_losses(void)
+void state_notice_losses(void)
 {
 	char *calls;
 
@@ -58,12 +58,6 @@ static void notice_losses(void)
 	if (calls)
 		state_keep_lost(state.durable, calls);
 	free(calls);
-}
-
-size_t state_pending_count(void)
-{
-	notice_losses();
-	return pending_count();
 }
 
 static int write_snapshot(struct gyre_error *err)
@@ -116,7 +110,7 @@ static int save(struct gyre_error *err)
 
 void state_change_begin(void)
 {
-	notice_losses();
+	state_notice_losses();
 	nesting++;
 	state.callers++;
 }
@@ -133,6 +127,16 @@ int state_change_end(struct gyre_error *err)
 		err, -EIO,
 		"the change is in effect, but a restart may lose it: %s; mend that, and call state_retry",
 		cause.message);
+}
+
+bool state_change_is_nested(void)
+{
+	return nesting > 1;
+}
+
+const char *state_path(void)
+{
+	return state.phase == STATE_FOLLOWING ? state.file.path : NULL;
 }
 
 bool state_is_restoring(void)
@@ -196,7 +200,7 @@ void gyre_state_close(void)
 	if (state.phase == STATE_OFF)
 		return;
 	/* For what has changed by itself since the last call, such as a mirror's members. */
-	notice_losses();
+	state_notice_losses();
 	if (state.phase == STATE_FOLLOWING)
 		save(NULL);
 	state.phase = STATE_OPEN;
@@ -223,89 +227,10 @@ static void collect(struct metrics *out)
 
 	if (state.phase != STATE_FOLLOWING)
 		return;
+	state_notice_losses();
 	metrics_put(out, &saved, NULL, !state.failure.code);
-	metrics_put(out, &pending, NULL, state_pending_count());
+	metrics_put(out, &pending, NULL, pending_count());
 	metrics_put(out, &writes, NULL, state.writes);
 	metrics_put(out, &failures, NULL, state.failures);
 }
 METRICS_SOURCE(collect)
-
-static int rpc_get_status(struct gyre_call *call, void *args, struct gyre_error *err)
-{
-	struct gyre_json_writer *result = gyre_call_result(call);
-	bool following = state.phase == STATE_FOLLOWING;
-
-	notice_losses();
-	gyre_json_begin_object(result, NULL);
-	gyre_json_string(result, "file", following ? state.file.path : NULL);
-	gyre_json_bool(result, "saved", following && !state.failure.code);
-	if (state.failure.code)
-		gyre_json_string(result, "error", state.failure.message);
-	gyre_json_begin_array(result, "pending");
-	pending_describe(result);
-	gyre_json_end(result);
-	gyre_json_end(result);
-	return 0;
-}
-
-GYRE_METHOD(state_get_status, rpc_get_status, NULL,
-	    "Tells whether the state file is up to date, and lists its pending calls",
-	    .print = GYRE_PRINT_JSON);
-
-static int check_following(struct gyre_error *err)
-{
-	/* From a replay, it would wait for that replay to end. */
-	if (nesting > 1)
-		return gyre_fail(err, -EINVAL, "a config or a state file cannot make this call");
-	if (state.phase == STATE_FOLLOWING)
-		return 0;
-	return gyre_fail(err, -EINVAL, "no state is being kept; start the program with --state");
-}
-
-static int rpc_retry(struct gyre_call *call, void *args, struct gyre_error *err)
-{
-	if (check_following(err))
-		return -EINVAL;
-	pending_replay();
-	gyre_json_uint(gyre_call_result(call), NULL, pending_count());
-	return 0;
-}
-
-GYRE_METHOD(state_retry, rpc_retry, NULL,
-	    "Makes the pending calls again, saves the state, and gives how many are left",
-	    .print = GYRE_PRINT_JSON);
-
-struct drop_args {
-	const char *name;
-	uint32_t id;
-};
-
-static const struct gyre_param drop_params[] = {
-	GYRE_PARAM(struct drop_args, name, "name",
-		   "Drop each call that has this value in it: a bdev's name, an NQN, an address"),
-	GYRE_PARAM(struct drop_args, id, "-i",
-		   "Drop only this call, as state_get_status numbers it", .min = 1),
-	{ 0 },
-};
-
-static int rpc_drop(struct gyre_call *call, void *arg, struct gyre_error *err)
-{
-	const struct drop_args *args = arg;
-	size_t count;
-
-	if (!args->name == !args->id)
-		return gyre_fail(err, -EINVAL, "give either name or id");
-	if (check_following(err))
-		return -EINVAL;
-	count = pending_drop(args->id, args->name);
-	if (!count && args->name)
-		return gyre_fail(err, -ENOENT, "no pending call has \"%s\" in it", args->name);
-	if (!count)
-		return gyre_fail(err, -ENOENT, "no pending call has id %u", args->id);
-	gyre_json_uint(gyre_call_result(call), NULL, count);
-	return 0;
-}
-
-GYRE_METHOD(state_drop, rpc_drop, drop_params,
-	    "Takes pending calls out of the state file, and gives how many",
-	    .print = GYRE_PRINT_JSON);

@@ -28,6 +28,8 @@ int pending_parse(const char *path, const char *text, struct gyre_error *err);
 /* Makes the pending calls. Those that fail are reported, and stay. */
 void pending_replay(void);
 size_t pending_count(void);
+/* Whether a pending call to that method has both values among its parameters. */
+bool pending_has(const char *method, const char *first, const char *second);
 void pending_add_lost(const char *line);
 /* Appends their lines to those of what is running. False if there is no memory. */
 bool pending_save(struct bytes *calls);
@@ -44,10 +46,14 @@ void state_keep_lost(const char *saved, const char *running);
 /* Go around whatever may change the configuration, and nest. The outermost end saves it. */
 void state_change_begin(void);
 int state_change_end(struct gyre_error *err);
+bool state_change_is_nested(void);
 
 /* True while the file's calls are being made at the start: no host may be let in yet. */
 bool state_is_restoring(void);
-size_t state_pending_count(void);
+/* NULL unless changes are being saved. */
+const char *state_path(void);
+/* Brings the pending calls up to date with the devices that have gone by themselves. */
+void state_notice_losses(void);
 /* Why the file is behind what is running, or NULL. */
 const char *state_save_failure(void);
 

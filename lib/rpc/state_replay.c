@@ -99,6 +99,33 @@ static bool mentions(const struct gyre_json *value, const char *name)
 	return text && !strcmp(text, name);
 }
 
+static bool mentions_an_object(const struct gyre_json *value)
+{
+	const char *text = gyre_json_as_string(value);
+
+	for (size_t i = 0; i < gyre_json_count(value); i++)
+		if (mentions_an_object(gyre_json_at(value, i)))
+			return true;
+	return text && object_find_any(text);
+}
+
+/*
+ * Waits for examine before the next call, or with NULL before whatever follows. A run of devices
+ * that stand on nothing does not wait, so that thousands are examined side by side.
+ */
+static void settle_before(const struct pending *next)
+{
+	static const struct gyre_method *last_method;
+	static uint64_t settled;
+
+	if (method_settle &&
+	    (!next || next->method != last_method || mentions_an_object(next->params))) {
+		method_settle(settled);
+		settled = gyre_clock();
+	}
+	last_method = next ? next->method : NULL;
+}
+
 static const char *name_of(const struct pending *pending)
 {
 	return gyre_json_as_string(gyre_json_get(pending->params, "name"));
@@ -111,7 +138,7 @@ static const char *name_of(const struct pending *pending)
 static int attempt(const struct pending *pending, const struct pending *rivals,
 		   struct gyre_error *err)
 {
-	struct gyre_call call = { 0 };
+	struct gyre_call call = { .settles_later = true };
 	int rc;
 
 	if (!pending->method) {
@@ -122,6 +149,7 @@ static int attempt(const struct pending *pending, const struct pending *rivals,
 		if (mentions(pending->params, name_of(rival)))
 			return gyre_fail(err, -ENODEV, "%s: it needs the \"%s\" of pending call %u",
 					 pending->method_name, name_of(rival), rival->id);
+	settle_before(pending);
 	rc = method_call(pending->method, pending->params, &call, err);
 	free(call.result);
 	return rc;
@@ -153,11 +181,11 @@ void pending_add_lost(const char *line)
 	gyre_log_limited(GYRE_LOG_WARNING, "kept as pending call %u: %s", pending->id, err.message);
 }
 
-/* Returns whether a call succeeded after one that lacked something, which may now be there. */
+/* Returns whether a call lacked something that another may have brought. */
 static bool run_pass(enum gyre_stage stage)
 {
 	struct pending *rivals = NULL;
-	bool lacking = false, again = false;
+	bool lacking = false, progress = false;
 	struct gyre_error err;
 
 	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
@@ -169,7 +197,7 @@ static bool run_pass(enum gyre_stage stage)
 			rc = attempt(pending, rivals, &err);
 			if (!rc) {
 				forget(pending);
-				again = lacking;
+				progress = true;
 				continue;
 			}
 			note_failure(pending, rc, &err);
@@ -180,7 +208,8 @@ static bool run_pass(enum gyre_stage stage)
 			rivals = pending;
 		}
 	}
-	return again;
+	settle_before(NULL);
+	return lacking && progress;
 }
 
 static const char *error_of(const struct pending *pending)
@@ -250,6 +279,15 @@ size_t pending_count(void)
 	gyre_list_for_each(struct pending, pending, &calls, link)
 		count++;
 	return count;
+}
+
+bool pending_has(const char *method, const char *first, const char *second)
+{
+	gyre_list_for_each(struct pending, pending, &calls, link)
+		if (!strcmp(pending->method_name, method) && mentions(pending->params, first) &&
+		    mentions(pending->params, second))
+			return true;
+	return false;
 }
 
 bool pending_save(struct bytes *text)

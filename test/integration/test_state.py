@@ -1,5 +1,6 @@
 """--state: what is saved, when, and what a restart makes of it."""
 
+import base64
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import resource
 import socket
 import subprocess
 import uuid
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -206,17 +208,58 @@ def test_all_that_stands_on_a_ram_disk_comes_back_under_a_new_identity(
     assert host.connect(export).io_queue().run(spec.read(0, 512)).data == bytes(512)
 
 
-def test_an_array_that_examine_finds_is_there_for_its_namespace(
+def test_what_examine_finds_is_there_for_the_layers_and_namespaces_on_it(
     start: Start, host: Host, tmp_path: Path
 ) -> None:
     tgt = start()
-    members = [create_file_bdev(tgt, tmp_path / name) for name in "ab"]
-    tgt.rpc("bdev_raid_create", name="Array", raid_level="1", base_bdevs=members, superblock=True)
-    tgt.rpc("bdev_passthru_create", name="Layer", base_bdev_name="Array")
-    export = tgt.export("Layer")
-    before = identifiers(host, export, 1)
-    assert pending(crash(tgt, start)) == []
-    assert identifiers(host, export, 1) == before
+    for name in "abc":
+        (tmp_path / name).touch()
+        os.truncate(tmp_path / name, 64 << 20)
+        tgt.rpc("bdev_aio_create", name=name, filename=name, block_size=4096)
+    tgt.rpc(
+        "bdev_raid_create",
+        name="Array",
+        raid_level="0",
+        strip_size_kb=64,
+        base_bdevs=["a", "b"],
+        superblock=True,
+    )
+    tgt.rpc("bdev_lvol_create_lvstore", bdev_name="Array", lvs_name="Store")
+    for name in ("One", "Two"):
+        tgt.rpc("bdev_lvol_create", lvs_name="Store", lvol_name=name, size_in_mib=16)
+    tgt.rpc(
+        "bdev_wlog_create", name="Log", base_bdev_name="Store/Two", log_path="log", log_size_mib=4
+    )
+    tgt.rpc("bdev_dedup_create", name="Dedup", base_bdev_name="c")
+    export, data = tgt.export("Store/One", "Log", "Dedup"), os.urandom(4096)
+    before = [identifiers(host, export, nsid) for nsid in (1, 2, 3)]
+    queue = host.connect(export).io_queue()
+    for nsid in (1, 2, 3):
+        queue.run(spec.write(1, data, nsid, 4096, fua=True))
+
+    for _ in range(2):
+        tgt = crash(tgt, start)
+        assert pending(tgt) == []
+        assert [identifiers(host, export, nsid) for nsid in (1, 2, 3)] == before
+    queue = host.connect(export).io_queue()
+    assert all(queue.run(spec.read(1, 4096, nsid, 4096)).data == data for nsid in (1, 2, 3))
+
+
+def test_a_host_whose_key_is_missing_is_not_let_in_without_it(
+    start: Start, host: Host, other_host: Host, tmp_path: Path
+) -> None:
+    secret = bytes(range(32))
+    digits = base64.b64encode(secret + zlib.crc32(secret).to_bytes(4, "little")).decode()
+    (key := tmp_path / "key").touch(0o600)
+    key.write_text(f"DHHC-1:00:{digits}:")
+    tgt = start()
+    tgt.rpc("keyring_file_add_key", name="Key", path=str(key))
+    export = tgt.export(allow_any_host=True)
+    tgt.rpc("nvmf_subsystem_add_host", nqn=export.nqn, host=host.nqn, dhchap_key="Key")
+    key.unlink()
+    assert pending(crash(tgt, start)) == ["keyring_file_add_key", "nvmf_subsystem_add_host"]
+    assert host.open(export).attempt(host.connect_command(export)).status
+    other_host.connect(export)
 
 
 class TestMissingDevice:
