@@ -81,8 +81,8 @@ class Rig(Initiator):
         super().__init__(self.program.rpc)
         self.rpc("bdev_set_options", bdev_auto_examine=False)
 
-    def start_target(self, uuid=UUID, ports=(), **subsystem):
-        self.tgt = tgt = self._start()
+    def start_target(self, uuid=UUID, ports=(), flags=(), **subsystem):
+        self.tgt = tgt = self._start(*flags)
         tgt.rpc("bdev_set_options", bdev_auto_examine=False)
         tgt.rpc("bdev_aio_create", name="File", filename="disk", block_size=512)
         tgt.rpc("bdev_error_create", base_name="File", uuid=uuid)

@@ -8,7 +8,7 @@ import pytest
 from initiator import FOR_EVER
 from nvme_host import Load, pattern, spec
 from nvme_host.keys import Key, key_file
-from paths import HOST_PATH_ERROR, NQN, UUID, read, refusal
+from paths import HOST_PATH_ERROR, NQN, UUID, address, read, refusal
 from support import wait_until
 
 pytest_plugins = ["paths"]
@@ -30,11 +30,24 @@ def test_verified_io_outlasts_a_target_that_is_killed_and_started_again(rig):
     assert rig.uuids() == {rig.bdev: UUID}
 
 
+def test_verified_io_outlasts_ten_restarts_from_a_state_file(rig, start_target):
+    tgt = rig.start_target(flags=("--state", "state"))
+    rig.options(**FOR_EVER, bdev_retry_count=-1)
+    rig.attach(rig.a)
+    with Load(rig.queue()) as load:
+        for _ in range(10):
+            tgt.kill()
+            tgt = start_target("--state", "state")
+            rig.call("reset")  # only to cut the delay short
+            load.advance()
+
+
 def test_requests_fail_after_the_first_timeout_and_the_bdev_goes_after_the_second(rig):
     rig.start_target()
     rig.attach(rig.a, **FOR_EVER, fast_io_fail_timeout_sec=1)
-    rig.attach(rig.b, ctrlr_loss_timeout_sec=1, reconnect_delay_sec=1)
-    rig.rpc("bdev_nvme_attach_controller", **brief_params(rig))
+    brief = {"ctrlr_loss_timeout_sec": 1, "reconnect_delay_sec": 1}
+    rig.attach(rig.b, **brief)
+    rig.rpc("bdev_nvme_attach_controller", name="Brief", subnqn=NQN, **address(rig.b), **brief)
     io = rig.queue()
     rig.tgt.kill()
     assert io.attempt(spec.read(0, 512)).status == HOST_PATH_ERROR
@@ -44,11 +57,6 @@ def test_requests_fail_after_the_first_timeout_and_the_bdev_goes_after_the_secon
     rig.start_target()
     rig.call("reset")
     read(io)
-
-
-def brief_params(rig):
-    params = {"name": "Brief", "trtype": "tcp", "traddr": "127.0.0.1", "trsvcid": str(rig.b)}
-    return params | {"subnqn": NQN, "ctrlr_loss_timeout_sec": 1, "reconnect_delay_sec": 1}
 
 
 def test_timeouts_that_contradict_each_other_are_refused(rig):
@@ -109,18 +117,26 @@ def test_a_lost_write_takes_no_other_path_while_it_can_still_land(rig):
     assert rig.arrivals() == 3
 
 
-@pytest.mark.parametrize("options", [{"write_fence_ms": 100}, {"keep_alive_timeout_ms": 1000}])
-def test_with_nobody_to_ask_the_fence_ends_when_its_time_is_up(rig, options):
+def lose_a_write(rig, **options):
     rig.start_target()
-    rig.rpc("bdev_nvme_set_options", **options)
+    rig.options(**options)
     cable = rig.cable(rig.a)
     rig.attach(cable.port, rig.b, **FOR_EVER)
     io = rig.queue()
     lost = rig.hold(io, spec.write(0, OLD))
     cable.pull()
+    return io, lost
+
+
+def test_with_nobody_to_ask_the_fence_ends_when_its_time_is_up(rig):
+    io, lost = lose_a_write(rig, write_fence_ms=100)
     io.finish(lost)
-    assert f"wait for up to {options.get('write_fence_ms', 1500)} ms" in rig.program.log()
-    rig.resume()
+    assert rig.arrivals() == 2
+
+
+def test_the_time_of_a_fence_derives_from_the_keep_alive(rig):
+    lose_a_write(rig, write_fence_ms=-1, keep_alive_timeout_ms=60000)
+    wait_until(lambda: "wait for up to 90000 ms" in rig.program.log(), "the fence")
 
 
 def test_a_write_that_has_failed_cannot_land_on_top_of_a_later_one(rig):
@@ -170,7 +186,7 @@ def test_the_end_waits_for_no_timeout_in_any_state(rig, state, end):
 def test_a_silent_path_is_left_when_its_keep_alive_has_no_answer(rig):
     frozen = rig.start_target(ports=[rig.a], max_cntlid=99)
     rig.start_target(ports=[rig.b], min_cntlid=100)
-    rig.options(keep_alive_timeout_ms=1000)
+    rig.options(keep_alive_timeout_ms=2000)
     rig.attach(rig.a, rig.b, **FOR_EVER)
     io = rig.queue()
     frozen.process.send_signal(signal.SIGSTOP)
@@ -202,7 +218,9 @@ def test_keys_authenticate_each_connection_and_are_saved_by_name(rig, tmp_path):
 
     rig.attach(rig.a, hostnqn=HOST, **mutual)
     io = rig.queue()
-    used = [queue["auth"] for queue in tgt.rpc("nvmf_subsystem_get_qpairs", nqn=NQN) if "auth" in queue]
+    used = [
+        queue["auth"] for queue in tgt.rpc("nvmf_subsystem_get_qpairs", nqn=NQN) if "auth" in queue
+    ]
     assert {(auth["digest"], auth["dhgroup"]) for auth in used} == {("sha384", "ffdhe2048")}
     mutual["dhchap_key"] = "next"
     tgt.rpc("nvmf_subsystem_set_keys", nqn=NQN, host=HOST, **mutual)

@@ -247,6 +247,82 @@ TEST(a_write_never_reaches_another_namespace_that_has_taken_the_id)
 	detach();
 }
 
+static struct {
+	struct gyre_nvme_ana_header header;
+	struct gyre_nvme_ana_group group;
+	uint32_t nsid;
+} ana_log;
+
+static void start_peer_with_ana(uint8_t state, uint8_t anatt)
+{
+	peer = peer_start();
+	peer->ctrlr.cmic = GYRE_NVME_CMIC_ANA;
+	peer->ctrlr.oaes |= GYRE_NVME_OAES_ANA;
+	peer->ctrlr.nanagrpid = peer->ctrlr.nn = 1;
+	peer->ctrlr.anatt = anatt;
+	ana_log.header.ngrps = 1;
+	ana_log.group = (struct gyre_nvme_ana_group){ .grpid = 1, .nnsids = 1, .state = state };
+	ana_log.nsid = 1;
+	peer->log = &ana_log;
+	peer->log_size = sizeof(ana_log);
+}
+
+TEST(a_request_waits_for_an_inaccessible_path_only_so_long_and_not_for_a_lost_one)
+{
+	static const uint8_t cases[][2] = { { GYRE_NVME_ANA_INACCESSIBLE, 1 },
+					    { GYRE_NVME_ANA_PERSISTENT_LOSS, 255 } };
+	struct io io;
+
+	for (size_t i = 0; i < GYRE_ARRAY_SIZE(cases); i++) {
+		start_peer_with_ana(cases[i][0], cases[i][1]);
+		attach(NULL);
+		start(&io, GYRE_BDEV_WRITE, 0);
+		CHECK_EQUAL(finish(&io), GYRE_STATUS_HOST_PATH_ERROR);
+		detach();
+	}
+}
+
+TEST(a_state_that_is_reserved_holds_requests_until_a_notice)
+{
+	struct io io;
+
+	start_peer_with_ana(9, 255);
+	attach(NULL);
+	start(&io, GYRE_BDEV_WRITE, 0);
+	gyre_run_on_all(NULL, NULL);
+	CHECK(recv(wire->fd, block, 1, MSG_DONTWAIT | MSG_PEEK) < 0);
+	pthread_mutex_lock(&peer->lock);
+	ana_log.group.state = GYRE_NVME_ANA_NON_OPTIMIZED;
+	pthread_mutex_unlock(&peer->lock);
+	peer_announce(peer, GYRE_NVME_EVENT_ANA_CHANGED);
+	answer(0);
+	CHECK_EQUAL(finish(&io), 0);
+	detach();
+}
+
+TEST(an_ana_log_whose_counts_overrun_it_is_refused)
+{
+	static const uint32_t counts[][2] = {
+		{ 1, 2 }, { 1, UINT32_MAX }, { 2, 1 }, { 0xffff, 0 }
+	};
+	struct gyre_nvme_ctrlr *ctrlr;
+	uint32_t nsid = 1;
+	uint8_t state;
+
+	start_peer_with_ana(GYRE_NVME_ANA_OPTIMIZED, 1);
+	REQUIRE(!gyre_nvme_ctrlr_attach(&peer->trid, NULL, &ctrlr, NULL));
+	for (size_t i = 0; i < GYRE_ARRAY_SIZE(counts); i++) {
+		pthread_mutex_lock(&peer->lock);
+		ana_log.header.ngrps = counts[i][0];
+		ana_log.group.nnsids = counts[i][1];
+		pthread_mutex_unlock(&peer->lock);
+		CHECK_EQUAL(gyre_nvme_ctrlr_get_ana(ctrlr, &nsid, 1, &state, NULL), -EPROTO);
+	}
+	gyre_nvme_ctrlr_detach(ctrlr);
+	peer_stop(peer);
+	peer = NULL;
+}
+
 TEST(detach_takes_back_a_request_from_a_frozen_target)
 {
 	struct io io;
