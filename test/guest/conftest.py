@@ -15,12 +15,18 @@ def port() -> int:
 
 
 @pytest.fixture(scope="session")
+def second_port() -> int:
+    """Another, for a second path."""
+    return free_port()
+
+
+@pytest.fixture(scope="session")
 def guest_port() -> int:
     """A port of plain_guest's that this machine can reach, on loopback."""
     return free_port()
 
 
 @pytest.fixture(scope="session")
-def plain_guest(port: int, guest_port: int) -> Iterator[Guest]:
-    with boot(to_host=[port], to_guest=[guest_port]) as guest:
+def plain_guest(port: int, second_port: int, guest_port: int) -> Iterator[Guest]:
+    with boot(to_host=[port, second_port], to_guest=[guest_port]) as guest:
         yield guest

@@ -104,11 +104,11 @@ class GuestTarget:
             raise RpcError(method, reply["error"])
         return reply["result"]
 
-    def serve(self, *addresses, bdev="malloc", **transport):
+    def serve(self, *addresses, bdev="malloc", subsystem=None, **transport):
         """Export 4 MiB as NQN."""
         self.rpc("nvmf_create_transport", trtype="RDMA", **transport)
         self.rpc(f"bdev_{bdev}_create", name="Disk", num_blocks=8192, block_size=512)
-        self.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
+        self.rpc("nvmf_create_subsystem", nqn=NQN, allow_any_host=True, **subsystem or {})
         self.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Disk"})
         for listen_address in addresses or [address()]:
             self.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=listen_address)

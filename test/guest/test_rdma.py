@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import linux
+import shared_disk
 import soft_roce as roce
 from guest import boot
 from nvme_host.keys import Key
@@ -276,3 +277,26 @@ def test_a_target_with_an_idle_host_sleeps(guest, target):
     sample = f"grep -h -e ctxt_switches -e State /proc/{tgt.pid}/task/*/status"
     script = f'a=$({sample}); sleep 0.3; [[ $a == "$({sample})" && $a != *running* ]]'
     wait_until(lambda: guest.attempt(script)[0] == 0, "every thread to sleep")
+
+
+def test_linux_follows_ana_and_is_fenced_by_reservations(guest, target):
+    tgt, paths = target(), [address(), address(port=PORT + 1)]
+    tgt.serve(*paths, subsystem={"ana_reporting": True})
+    guest.run(f"""
+        nvme connect {FABRICS} -n {NQN}
+        nvme connect -t rdma -a {IP} -s {PORT + 1} -n {NQN} {shared_disk.OTHER_HOST}""")
+    shared_disk.fence_a_second_host(guest)
+    shared_disk.verify_through_ana_changes(guest, tgt.rpc, NQN, paths)
+    linux.disconnect(guest)
+    guest.check_kernel_log(shared_disk.EXPECTED_WARNINGS)
+
+
+def test_linux_has_the_target_insert_and_check_protection_information(guest, target):
+    tgt = target().serve()
+    tgt.rpc(
+        "bdev_malloc_create", name="Safe", num_blocks=8192, block_size=512, md_size=8, dif_type=1
+    )
+    tgt.rpc("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Safe"})
+    guest.run(f"nvme connect {FABRICS} -n {NQN}")
+    disk = wait_until(lambda: linux.disks(guest).get(2), "the namespace")
+    shared_disk.verify_and_copy(guest, disk, "--prinfor=12 --prinfow=8 --ref-tag=5000")

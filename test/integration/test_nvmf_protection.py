@@ -133,6 +133,20 @@ def test_types_2_and_3_keep_the_hosts_own_reference_tags(
     assert io.attempt(read(len(good))).status == wrong_tag
 
 
+@pytest.mark.parametrize(
+    ("pi_format", "pi"),
+    [(1, "98f94189 1234 0000 0000000000000028"), (2, "6482d367eb22b64e 1234 000000000028")],
+)
+def test_the_wide_guards_of_a_zero_block_are_the_specifications(
+    host: Host, shared_tgt: Target, pi_format: int, pi: str
+) -> None:
+    io = connect(host, shared_tgt, block_size=4096, md_size=16, dif_pi_format=pi_format)
+    data = b"".join(bytes(4096) + bytes.fromhex(pi)[:-1] + bytes([LBA + n]) for n in range(BLOCKS))
+    io.run(write(data))
+    io.run(write(bytes(4096 * BLOCKS), ACT))
+    assert io.run(read(len(data))).data == data
+
+
 @either_layout
 def test_compare_fused_and_copy_work_on_protected_blocks(
     host: Host, shared_tgt: Target, interleaved: bool
