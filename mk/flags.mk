@@ -34,7 +34,7 @@ LDFLAGS := $(filter -Werror,$(WARNINGS)) $(CODEGEN) -Wl,--as-needed $(USER_LDFLA
 
 # $(call source_flags,FILE): only the library and its tests see private headers.
 source_flags = $(if $(filter lib/% test/%,$1),-Ilib) \
-	       $(if $(filter lib/env/% lib/vhost/protocol.c,$1),$(DPDK_CFLAGS)) \
+	       $(if $(filter lib/env/% lib/vhost/%,$1),$(DPDK_CFLAGS)) \
 	       $(if $(filter module/bdev/aio/% module/bdev/uring/%,$1),-Imodule/bdev) \
 	       $(if $(filter app/fio_plugin/%,$1),-idirafter $(FIO_DIR)) \
 	       $(if $(filter %.cpp,$1),$(JSON_CFLAGS)) \

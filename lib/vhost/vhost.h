@@ -60,6 +60,7 @@ struct vhost_controller {
 	atomic_bool excluded[GYRE_MAX_CPUS]; /* by core: not in the cpumask */
 	uint64_t features;		     /* those of its kind of device */
 	bool listed, started, listening;
+	bool in_callback; /* DPDK's thread is waiting on its behalf */
 	struct gyre_list link;
 	struct vhost_session *sessions[VHOST_MAX_SESSIONS];
 	struct vhost_counts retired; /* of queues that have stopped */
@@ -189,7 +190,13 @@ void vhost_controller_describe(const struct vhost_controller *controller,
 void vhost_coalescing_save(const struct vhost_controller *controller,
 			   struct gyre_json_writer *writer);
 
-/* protocol.c, the only file that knows DPDK. With the control lock; the first two wait. */
+/* message.c. These have the control lock, and return -errno or an rte_vhost_msg_result. */
+struct vhost_message;
+typedef int vhost_message_handler(struct vhost_session *session, struct vhost_message *message,
+				  struct gyre_error *err);
+vhost_message_handler vhost_message_before, vhost_message_after;
+
+/* socket.c. With the control lock; the first two wait. */
 int vhost_socket_open(struct vhost_controller *controller, struct gyre_error *err);
 void vhost_socket_close(struct vhost_controller *controller);
 void vhost_announce_config(struct vhost_controller *controller);

@@ -1,32 +1,13 @@
 /*
- * The vhost-user protocol, through DPDK's library. It owns the sockets, negotiates, and receives
- * the files, on one thread of its own. It starts a device only when every queue is ready, which
- * firmware never gets to, and it trusts the rings. So queues are followed here, message by message.
+ * vhost-user's messages. DPDK negotiates and receives the files, but it starts a device only when
+ * every queue is ready, which firmware never gets to, and it trusts the rings. So each queue is
+ * followed here, before and after DPDK's turn.
  */
-#include "env/memory.h"
 #include "vhost/vhost.h"
 
-#define ALLOW_EXPERIMENTAL_API
-#include <gyre/log.h>
-#include <rte_version.h>
 #include <rte_vhost.h>
 #include <stdlib.h>
 #include <string.h>
-
-#if RTE_VERSION < RTE_VERSION_NUM(23, 3, 0, 0)
-#define rte_vhost_backend_config_change	  rte_vhost_slave_config_change
-#define VHOST_USER_PROTOCOL_F_BACKEND_REQ VHOST_USER_PROTOCOL_F_SLAVE_REQ
-#endif
-
-#define COMMON_FEATURES                                                           \
-	(VHOST_FEATURE(VIRTIO_F_VERSION_1) | VHOST_FEATURE(VIRTIO_F_ANY_LAYOUT) | \
-	 VHOST_FEATURE(VIRTIO_RING_F_INDIRECT_DESC) |                             \
-	 VHOST_FEATURE(VHOST_USER_F_PROTOCOL_FEATURES))
-#define COMMON_PROTOCOL \
-	(VHOST_FEATURE(VHOST_USER_PROTOCOL_F_MQ) | VHOST_FEATURE(VHOST_USER_PROTOCOL_F_REPLY_ACK))
-#define CONFIG_PROTOCOL                                \
-	(VHOST_FEATURE(VHOST_USER_PROTOCOL_F_CONFIG) | \
-	 VHOST_FEATURE(VHOST_USER_PROTOCOL_F_BACKEND_REQ))
 
 enum request {
 	GET_FEATURES = 1,
@@ -50,7 +31,7 @@ enum request {
 	SET_CONFIG = 25,
 };
 
-struct __attribute__((packed)) message {
+struct __attribute__((packed)) vhost_message {
 	uint32_t request, flags, size;
 	union {
 		uint64_t u64;
@@ -68,9 +49,7 @@ struct __attribute__((packed)) message {
 		} config;
 	};
 };
-_Static_assert(offsetof(struct message, u64) == 12, "the header's size");
-
-static struct vhost_session *sessions[RTE_MAX_VHOST_DEVICE];
+_Static_assert(offsetof(struct vhost_message, u64) == 12, "the header's size");
 
 /* Where the rings are is the guest's choice, so a failure costs the device and not the connection.
  */
@@ -114,7 +93,7 @@ static int map_memory(struct vhost_session *session, struct gyre_error *err)
 	return rc;
 }
 
-static int read_config(struct vhost_session *session, struct message *message,
+static int read_config(struct vhost_session *session, struct vhost_message *message,
 		       struct gyre_error *err)
 {
 	const struct vhost_controller *controller = session->controller;
@@ -132,7 +111,8 @@ static int read_config(struct vhost_session *session, struct message *message,
 }
 
 /* The ring that a message is about, or NULL. */
-static struct vhost_ring *ring_of(struct vhost_session *session, const struct message *message)
+static struct vhost_ring *ring_of(struct vhost_session *session,
+				  const struct vhost_message *message)
 {
 	bool has_file = message->request >= SET_VRING_KICK && message->request <= SET_VRING_ERR;
 	uint32_t index = has_file ? message->u64 & 0xff : message->state.index;
@@ -140,17 +120,15 @@ static struct vhost_ring *ring_of(struct vhost_session *session, const struct me
 	return index < VHOST_MAX_QUEUES ? &session->rings[index] : NULL;
 }
 
-/* Each of these returns -errno or an rte_vhost_msg_result. */
-
-static int before_ring_message(struct vhost_session *session, struct message *message,
+static int before_ring_message(struct vhost_session *session, struct vhost_message *message,
 			       struct gyre_error *err)
 {
 	struct vhost_ring *ring = ring_of(session, message);
 	int rc;
 
 	if (!ring || message->size < (message->request == SET_VRING_ADDR ? 40 : 8))
-		return gyre_fail(err, -EINVAL, "it is too short, or its queue is past %d",
-				 VHOST_MAX_QUEUES - 1);
+		return gyre_fail(err, -EINVAL, "message %u is too short, or its queue is past %d",
+				 message->request, VHOST_MAX_QUEUES - 1);
 	switch (message->request) {
 	case SET_VRING_NUM:
 		ring->size = message->state.num;
@@ -180,7 +158,7 @@ static int before_ring_message(struct vhost_session *session, struct message *me
 	}
 }
 
-static int before_memory_table(struct vhost_session *session, const struct message *message,
+static int before_memory_table(struct vhost_session *session, const struct vhost_message *message,
 			       struct gyre_error *err)
 {
 	int rc;
@@ -195,7 +173,8 @@ static int before_memory_table(struct vhost_session *session, const struct messa
 	return rc ?: RTE_VHOST_MSG_RESULT_NOT_HANDLED;
 }
 
-static int before(struct vhost_session *session, struct message *message, struct gyre_error *err)
+int vhost_message_before(struct vhost_session *session, struct vhost_message *message,
+			 struct gyre_error *err)
 {
 	int rc;
 
@@ -219,11 +198,14 @@ static int before(struct vhost_session *session, struct message *message, struct
 	case SET_BACKEND_REQ_FD:
 		return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
 	default:
-		return gyre_fail(err, -EOPNOTSUPP, "it belongs to a feature that is not offered");
+		return gyre_fail(err, -EOPNOTSUPP,
+				 "message %u belongs to a feature that is not offered",
+				 message->request);
 	}
 }
 
-static int after(struct vhost_session *session, struct message *message, struct gyre_error *err)
+int vhost_message_after(struct vhost_session *session, struct vhost_message *message,
+			struct gyre_error *err)
 {
 	struct vhost_ring *ring = ring_of(session, message);
 	struct rte_vhost_vring files;
@@ -250,126 +232,4 @@ static int after(struct vhost_session *session, struct message *message, struct 
 		session->hears_of_changes = true;
 	}
 	return rc ?: RTE_VHOST_MSG_RESULT_NOT_HANDLED;
-}
-
-static enum rte_vhost_msg_result
-handle(int vid, struct message *message,
-       int (*step)(struct vhost_session *session, struct message *message, struct gyre_error *err))
-{
-	GYRE_CONTROL_SCOPE;
-	struct vhost_session *session = sessions[vid];
-	struct gyre_error err;
-	int result = session ? step(session, message, &err) : RTE_VHOST_MSG_RESULT_ERR;
-
-	if (result >= 0 || !session)
-		return result;
-	gyre_log_limited(GYRE_LOG_ERROR, "vhost controller %s: message %u: %s",
-			 session->controller->name, message->request, err.message);
-	return RTE_VHOST_MSG_RESULT_ERR;
-}
-
-static enum rte_vhost_msg_result on_message(int vid, void *message)
-{
-	return handle(vid, message, before);
-}
-
-static enum rte_vhost_msg_result on_message_handled(int vid, void *message)
-{
-	return handle(vid, message, after);
-}
-
-static int on_connect(int vid)
-{
-	static const struct rte_vhost_user_extern_ops hooks = { on_message, on_message_handled };
-	GYRE_CONTROL_SCOPE;
-	struct vhost_controller *found = NULL;
-	char path[VHOST_PATH_SIZE] = "";
-	struct vhost_session *session;
-	struct gyre_error err;
-
-	rte_vhost_get_ifname(vid, path, sizeof(path));
-	gyre_list_for_each(struct vhost_controller, controller, &vhost_controllers, link)
-		if (controller->listening && !strcmp(controller->path, path))
-			found = controller;
-	if (!found || rte_vhost_extern_callback_register(vid, &hooks, NULL))
-		return -1;
-	if (vhost_session_create(found, &session, &err)) {
-		gyre_log_limited(GYRE_LOG_ERROR, "vhost controller %s refuses a connection: %s",
-				 found->name, err.message);
-		return -1;
-	}
-	session->vid = found->listening ? vid : -1;
-	sessions[vid] = found->listening ? session : NULL;
-	return 0;
-}
-
-static void detach(struct vhost_session *session)
-{
-	if (session && session->vid >= 0) {
-		sessions[session->vid] = NULL;
-		session->vid = -1;
-	}
-}
-
-static void on_disconnect(int vid)
-{
-	GYRE_CONTROL_SCOPE;
-	struct vhost_session *session = sessions[vid];
-	struct gyre_error err;
-
-	detach(session);
-	if (session && vhost_session_destroy(session, &err))
-		gyre_log(GYRE_LOG_ERROR, "a front end has gone, but %s", err.message);
-}
-
-int vhost_socket_open(struct vhost_controller *controller, struct gyre_error *err)
-{
-	static const struct rte_vhost_device_ops ops = { .new_connection = on_connect,
-							 .destroy_connection = on_disconnect };
-	uint64_t protocol = COMMON_PROTOCOL | (controller->kind->fill_config ? CONFIG_PROTOCOL : 0);
-	const char *path = controller->path;
-	unsigned int token;
-	bool failed;
-
-	controller->listening = true;
-	token = gyre_blocking_begin();
-	failed = !dpdk_start() || rte_vhost_driver_register(path, 0);
-	if (!failed &&
-	    (rte_vhost_driver_set_features(path, COMMON_FEATURES | controller->features) ||
-	     rte_vhost_driver_set_protocol_features(path, protocol) ||
-	     rte_vhost_driver_callback_register(path, &ops) || rte_vhost_driver_start(path))) {
-		rte_vhost_driver_unregister(path);
-		failed = true;
-	}
-	gyre_blocking_end(token);
-	controller->listening = !failed;
-	return failed ? gyre_fail(err, -EIO, "DPDK cannot serve %s; the log says why", path) : 0;
-}
-
-/* DPDK waits for a callback that is running, drops the connections, and tells nobody. */
-void vhost_socket_close(struct vhost_controller *controller)
-{
-	unsigned int token;
-
-	if (!controller->listening)
-		return;
-	controller->listening = false;
-	for (unsigned int slot = 0; slot < VHOST_MAX_SESSIONS; slot++)
-		detach(controller->sessions[slot]);
-	token = gyre_blocking_begin();
-	rte_vhost_driver_unregister(controller->path);
-	gyre_blocking_end(token);
-}
-
-/* Once until it is read again, so that a front end that is stuck cannot fill the channel. */
-void vhost_announce_config(struct vhost_controller *controller)
-{
-	for (unsigned int slot = 0; slot < VHOST_MAX_SESSIONS; slot++) {
-		struct vhost_session *session = controller->sessions[slot];
-
-		if (session && session->vid >= 0 && session->hears_of_changes &&
-		    !session->change_announced)
-			session->change_announced =
-				!rte_vhost_backend_config_change(session->vid, false);
-	}
 }
