@@ -58,6 +58,26 @@ def wait_until(condition: Callable[[], T | None], what: str = "", timeout: float
     return value
 
 
+def thread_states(pid: int) -> dict[str, tuple[str, int]]:
+    """Each thread's scheduler state, and how many times it has left the CPU."""
+    states = {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        try:
+            status = (thread / "status").read_text()
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        switches = sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", status)))
+        states[thread.name] = (status.partition("State:")[2].split()[0], switches)
+    return states
+
+
+def sleeps_through(pid: int, seconds: float) -> bool:
+    """Whether every thread stays asleep: one that spins is runnable, one that ticks switches."""
+    before = thread_states(pid)
+    time.sleep(seconds)
+    return thread_states(pid) == before and all(state == "S" for state, _ in before.values())
+
+
 def free_port() -> int:
     """A TCP port that nothing uses, and that no other test process will be given."""
     while True:

@@ -71,12 +71,20 @@ def test_an_optional_part_is_left_out_unless_insisted_on(tmp_path: Path) -> None
 
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_part_that_is_left_out_keeps_only_its_methods(tmp_path: Path, wanted: bool) -> None:
-    parts = ("aio", "uring", "rbd")
+    parts = ("vhost", "aio", "uring", "rbd")
     flags = [f"--{'with' if wanted else 'without'}-{part}" for part in parts]
     assert configure(tmp_path, *flags).returncode == 0
     commands = planned_commands(tmp_path)
     assert all(f"{part}/{part}_rpc.c" in commands for part in parts)
-    for word in ("-laio", "-luring", "aio/ring.c", "uring/ring.c", "rbd/pump.c"):
+    for word in (
+        "rte_vhost",
+        "vhost/ring.c",
+        "-laio",
+        "-luring",
+        "aio/ring.c",
+        "uring/ring.c",
+        "rbd/pump.c",
+    ):
         assert (word in commands) == wanted, word
     assert "-lrbd" not in commands
 

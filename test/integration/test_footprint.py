@@ -4,13 +4,12 @@ import os
 import re
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-from support import Export, Target, program, run, wait_until
+from support import Export, Target, program, run, sleeps_through, wait_until
 
 CORES = f"[{','.join(map(str, sorted(os.sched_getaffinity(0))[:2]))}]"
 
@@ -22,26 +21,6 @@ def serve_ram(tgt: Target) -> Export:
 
 def do_some_io(export: Export) -> None:
     run("nvme_perf", "-r", export.trid, "-w", "randrw", "-M", 50, "-q", 8, "-o", 4096, "-t", 1)
-
-
-def thread_states(pid: int) -> dict[str, tuple[str, int]]:
-    """Each thread's scheduler state, and how many times it has left the CPU."""
-    states = {}
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        try:
-            status = (thread / "status").read_text()
-        except (FileNotFoundError, ProcessLookupError):
-            continue
-        switches = sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", status)))
-        states[thread.name] = (status.partition("State:")[2].split()[0], switches)
-    return states
-
-
-def sleeps_through(pid: int, seconds: float) -> bool:
-    """Whether every thread stays asleep: one that spins is runnable, one that ticks switches."""
-    before = thread_states(pid)
-    time.sleep(seconds)
-    return thread_states(pid) == before and all(state == "S" for state, _ in before.values())
 
 
 def test_an_ordinary_user_can_serve_with_no_flags_or_set_up() -> None:
