@@ -9,7 +9,8 @@
 
 #define SCSI_MAX_REPLY	       (64u << 10)
 #define SCSI_SCRATCH_SIZE      (128u << 10) /* also the largest block */
-#define SCSI_MAX_SWEEP	       (1u << 22)   /* blocks in one UNMAP or WRITE SAME */
+#define SCSI_MAX_UNMAP	       (1u << 20)   /* blocks in one command */
+#define SCSI_MAX_WRITE_SAME    0xffff
 #define SCSI_MAX_UNMAP_RANGES  256
 #define SCSI_MAX_REGISTRATIONS 128
 

@@ -108,15 +108,16 @@ static size_t block_limits(const struct scsi_task *task, const struct scsi_lun *
 {
 	uint32_t physical = GYRE_MAX(lun->info->physical_block_size / lun->block_size, 1);
 
+	page[4] = 0x01; /* WSNZ */
 	page[5] = scsi_compare_limit(lun);
 	be_put(page + 6, 2, GYRE_MIN(physical, UINT16_MAX));
 	be_put(page + 8, 4, SCSI_MAX_TRANSFER / lun->block_size);
 	if (scsi_lun_is_thin(lun)) {
-		be_put(page + 20, 4, SCSI_MAX_SWEEP);
+		be_put(page + 20, 4, SCSI_MAX_UNMAP);
 		be_put(page + 24, 4, SCSI_MAX_UNMAP_RANGES);
 		be_put(page + 28, 4, physical);
 	}
-	be_put(page + 36, 8, SCSI_MAX_SWEEP);
+	be_put(page + 36, 8, SCSI_MAX_WRITE_SAME);
 	return 64;
 }
 

@@ -49,7 +49,7 @@ uint32_t scsi_unmap(struct scsi_task *task, struct scsi_lun *lun)
 			return SENSE_LBA_OUT_OF_RANGE;
 		total += range.blocks;
 	}
-	if (total > SCSI_MAX_SWEEP)
+	if (total > SCSI_MAX_UNMAP)
 		return SENSE_INVALID_PARAMETER;
 	unmap_next(task, lun);
 	return SCSI_PENDING;
@@ -64,8 +64,8 @@ uint32_t scsi_prepare_write_same(struct scsi_task *task, const struct scsi_lun *
 		return INVALID_FIELD(1);
 	if (scsi_prepare_range(task, lun) || io->lba >= size)
 		return SENSE_LBA_OUT_OF_RANGE;
-	io->blocks = io->blocks ?: size - io->lba;
-	if (io->blocks > SCSI_MAX_SWEEP)
+	/* The block limits page has WSNZ: a count of 0 does not mean "up to the end". */
+	if (!io->blocks || io->blocks > SCSI_MAX_WRITE_SAME)
 		return scsi_refuse_count(task);
 	return scsi_prepare_exact(task, task->cdb[1] & SAME_NO_DATA ? 0 : lun->block_size);
 }

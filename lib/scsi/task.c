@@ -8,7 +8,9 @@ static uint32_t decode(struct scsi_task *task, const struct scsi_lun *lun)
 
 	if (gyre_unlikely(result))
 		return result;
-	if (gyre_unlikely(task->direction == SCSI_NO_DATA))
+	/* A buffer for data out has no room for data in: that is an overflow, like any other. */
+	if (gyre_unlikely(task->direction == SCSI_NO_DATA ||
+			  (task->direction == SCSI_DATA_OUT && command->direction == SCSI_DATA_IN)))
 		task->expected = 0;
 	if (gyre_likely(command->prepare)) {
 		result = command->prepare(task, lun);
