@@ -14,7 +14,7 @@ TIDY_STAMPS := $(patsubst %,$(B)/lint/%.tidy,$(filter-out %.h $(LEFT_OUT),$(C_FI
 
 PYTEST = GYRE_BUILD=$(B) PYTHONDONTWRITEBYTECODE=1 $(VENV)/bin/pytest
 
-.PHONY: venv test test-moves test-guest test-ceph lint lint-format lint-python lint-shell format
+.PHONY: venv test test-moves test-guest test-ceph test-iscsi lint lint-format lint-python lint-shell format
 
 venv: $(VENV)/requirements.txt
 
@@ -40,6 +40,10 @@ test-ceph: programs $(B)/test/bdev_conformance_test venv
 .PHONY: bench
 bench: all
 	scripts/bench.py --build $(B) $(BENCH_FLAGS)
+
+# The runs mostly sleep, so they go side by side.
+test-iscsi: $(B)/bin/nvmf_tgt venv
+	$(PYTEST) -n 2 test/conformance $(PYTEST_FLAGS)
 
 lint: $(if $(C_FILES),lint-format) $(if $(PYTHON_FILES),lint-python) \
       $(if $(SHELL_FILES),lint-shell) $(TIDY_STAMPS)

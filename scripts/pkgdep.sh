@@ -11,6 +11,7 @@ build=(gcc g++ make libc6-dev pkg-config python3
 	librdmacm-dev libibverbs-dev ibverbs-providers libpmem-dev libmicrohttpd-dev)
 checks=(openssl gnutls-bin
 	libcunit1-dev python3-venv dpkg-dev clang-format clang-tidy shellcheck valgrind)
+iscsi=(libiscsi-bin qemu-utils qemu-block-extra)
 ceph=(ceph-mon ceph-osd ceph-common)
 guest=(qemu-system-x86 busybox-static kmod cpio socat xz-utils zstd iproute2 nvme-cli fio e2fsprogs
 	dmsetup)
@@ -23,7 +24,7 @@ die() {
 wanted=("${build[@]}") dry_run=''
 for option; do
 	case $option in
-	--test) wanted+=("${checks[@]}" "${ceph[@]}" "${guest[@]}") ;;
+	--test) wanted+=("${checks[@]}" "${iscsi[@]}" "${ceph[@]}" "${guest[@]}") ;;
 	--dry-run) dry_run=y ;;
 	-h | --help) sed -n '2,/^set /s/^# \?//p' "$0" && exit 0 ;;
 	*) die "unknown option $option; see --help" ;;

@@ -2,7 +2,7 @@
 # Installs what is missing, builds, lints and runs every test.
 #
 # usage: scripts/test.sh [STAGE]...
-# The stages are lint, default, asan, tsan, ceph, guest and demo; without any, all run.
+# The stages are lint, default, asan, tsan, iscsi, ceph, guest and demo; without any, all run.
 # With CI set in the environment, a skipped test counts as a failure.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -47,9 +47,18 @@ stage_ceph() { suite ceph build test-ceph; }
 stage_guest() { suite guest build test-guest; }
 stage_demo() { check demo scripts/demo.sh --seconds 1; }
 
-stage_asan() {
+configure_asan() {
 	./configure --build-dir=build/asan --enable-asan --enable-werror "${parts[@]}" "--with-fio=$fio" >/dev/null
+}
+
+stage_asan() {
+	configure_asan
 	suite asan build/asan test
+}
+
+stage_iscsi() {
+	configure_asan
+	suite iscsi build/asan test-iscsi
 }
 
 stage_tsan() {
@@ -57,7 +66,7 @@ stage_tsan() {
 	suite tsan build/tsan test-moves
 }
 
-(($#)) || set -- lint default asan tsan ceph guest demo
+(($#)) || set -- lint default asan tsan iscsi ceph guest demo
 for stage; do
 	declare -F "stage_$stage" >/dev/null || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
 done
