@@ -49,6 +49,9 @@ struct gyre_bdev_driver {
 	/* For gyre_bdev_divide, on a reactor: how many blocks, at least 1, can go as one from lba.
 	 */
 	uint64_t (*reach)(void *device, uint64_t lba);
+
+	/* A new bdev reads as zeroes, so examine does not look for metadata on it. */
+	bool starts_blank;
 };
 
 /*

@@ -124,7 +124,7 @@ struct gyre_bdev {
 	struct gyre_work resize_task;
 	bool resize_task_started;
 	struct gyre_work examination;
-	bool with_examiners, wants_examining;
+	bool with_examiners, wants_examining, examined;
 
 	struct layer *layer;	  /* if a gyre_layer exposes it */
 	struct gyre_bdev **bases; /* each with a reference; NULL ends them */

@@ -50,11 +50,14 @@ static bool may_examine(const struct gyre_bdev *bdev)
 
 static void examine(struct gyre_bdev *bdev)
 {
+	bool blank = auto_examine && bdev->driver.starts_blank && !bdev->examined;
+
+	bdev->examined = true;
 	for (unsigned int i = 0; i < examiner_count; i++)
 		if (examiners[i].appeared && !gyre_object_is_dying(bdev->object))
 			examiners[i].appeared(bdev);
 	for (unsigned int i = 0; i < examiner_count; i++)
-		if (examiners[i].examine && may_examine(bdev))
+		if (examiners[i].examine && !blank && may_examine(bdev))
 			examiners[i].examine(bdev);
 }
 

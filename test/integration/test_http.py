@@ -85,16 +85,10 @@ def start(start_target: Callable[..., Target]) -> Serve:
     return start
 
 
-def without_examine(web: Web) -> Web:
-    """Its reads would be counted too."""
-    web.tgt.rpc("bdev_set_options", bdev_auto_examine=False)
-    return web
-
-
 def test_metrics_count_each_bdev_subsystem_host_and_core(
     start: Serve, host: Host, other_host: Host
 ) -> None:
-    web = without_examine(start(*TWO_CORES))
+    web = start(*TWO_CORES)
     disk = serve(web.tgt)
     ctrl = host.connect(disk)
     queues = [ctrl.io_queue(), ctrl.io_queue()]
@@ -120,7 +114,8 @@ def test_metrics_count_each_bdev_subsystem_host_and_core(
 
 
 def test_the_histogram_puts_a_delay_in_its_bucket(start: Serve, host: Host) -> None:
-    web = without_examine(start())
+    web = start()
+    web.tgt.rpc("bdev_set_options", bdev_auto_examine=False)  # its reads would be counted
     delays = {f"{kind}_{op}_latency": 5000 for kind in ("avg", "p99") for op in ("read", "write")}
     web.tgt.rpc("bdev_delay_create", name="Slow", base_bdev_name=create_bdev(web.tgt), **delays)
     queue = host.connect(serve(web.tgt, "Slow")).io_queue()
@@ -136,7 +131,7 @@ def test_the_histogram_puts_a_delay_in_its_bucket(start: Serve, host: Host) -> N
 
 
 def test_without_latency_no_request_is_timed(start: Serve, host: Host) -> None:
-    web = without_examine(start("--http-no-latency"))
+    web = start("--http-no-latency")
     host.connect(serve(web.tgt)).io_queue().run(spec.read(0, 512))
     assert web.values("bdev_ops_total", op="read") == [1]
     assert web.values("bdev_latency_seconds_count") == []

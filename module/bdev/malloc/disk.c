@@ -125,6 +125,7 @@ const struct gyre_bdev_driver malloc_driver = {
 	.submit = malloc_submit,
 	.destroy = malloc_destroy,
 	.save = malloc_save,
+	.starts_blank = true,
 };
 
 int malloc_disk_create(const struct malloc_args *args, struct gyre_error *err)

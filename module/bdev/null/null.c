@@ -72,6 +72,7 @@ static const struct gyre_bdev_driver null_driver = {
 	.submit = null_submit,
 	.destroy = null_destroy,
 	.save = null_save,
+	.starts_blank = true,
 };
 
 static const struct gyre_param create_params[] = {
