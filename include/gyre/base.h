@@ -25,6 +25,7 @@
 #define GYRE_ARRAY_SIZE(array)		     (sizeof(array) / sizeof((array)[0]))
 #define GYRE_MIN(a, b)			     ((a) < (b) ? (a) : (b))
 #define GYRE_MAX(a, b)			     ((a) > (b) ? (a) : (b))
+#define GYRE_DIV_UP(n, d)		     ((n) / (d) + ((n) % (d) != 0))
 #define gyre_container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
 #define gyre_likely(condition)		     __builtin_expect(!!(condition), 1)
 #define gyre_unlikely(condition)	     __builtin_expect(!!(condition), 0)

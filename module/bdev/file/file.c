@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/fs.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -97,6 +98,8 @@ int file_open(struct file *file, const struct file_args *args, struct gyre_error
 	if (file->fd < 0)
 		return gyre_fail_errno(err, "cannot open %s for %s", args->filename,
 				       args->readonly ? "reading" : "writing");
+	/* Only a sign to offline tools that the file is in use. */
+	flock(file->fd, LOCK_SH | LOCK_NB);
 	pthread_mutex_init(&file->sync_lock, NULL);
 	rc = probe(file, args, err);
 	if (rc)
