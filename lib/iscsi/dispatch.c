@@ -32,6 +32,8 @@ static int exchange_begin(struct iscsi_conn *conn)
 	struct text *in = &conn->session.exchange.in;
 	struct iscsi_wire *wire = &conn->wire;
 
+	if (conn->logged_in && wire->pdu.ttt == ISCSI_NO_TAG) /* it starts afresh */
+		text_clear(in);
 	if (in->length + wire->length > TEXT_MAX)
 		return iscsi_wire_fail(wire, "a request has more than 64 KiB of text");
 	wire->sink = (struct iovec){ text_extend(in, wire->length), wire->length };

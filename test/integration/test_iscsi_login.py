@@ -255,6 +255,17 @@ def test_a_long_list_of_targets_comes_in_pieces_without_private_portals(tgt):
     assert session.text(SendTargets="All") == expected
 
 
+def test_a_text_request_may_span_pdus_or_start_afresh(node):
+    session = node.connect().login(None)
+    for start in (b"Abandoned", b"SendTar"):
+        session.send(session.request(Op.TEXT, itt=5, flags=p.CONTINUE, data=start))
+        reply = session.receive(Op.TEXT_RESPONSE)
+        assert not reply.flags and not reply.data
+    rest = f"gets={node.name}\0".encode()
+    session.send(session.request(Op.TEXT, itt=5, ttt=reply.ttt, data=rest))
+    assert p.decode_text(session.receive(Op.TEXT_RESPONSE).data)[0] == ("TargetName", node.name)
+
+
 def test_a_discovery_session_runs_no_command(node):
     session = node.connect().login(None)
     session.send(session.command(p.TEST_UNIT_READY))

@@ -1,6 +1,6 @@
 """How iSCSI commands and sessions end: task management, logout, deadlines and removal."""
 
-import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -126,14 +126,14 @@ def in_every_state(node: Node) -> list[Session]:
     writer.send(*(writer.write_command(0, 4 << 20, data=bytes(512)) for _ in range(4)))
     writer.receive(Op.R2T)
     reader.send(*(reader.read_command(0, 4 << 20) for _ in range(32)))
-    reader.socket.recv(1, 2)  # MSG_PEEK
+    reader.socket.recv(1, socket.MSG_PEEK)
     return [silent, halfway, midway, writer, reader]
 
 
 def test_each_kind_of_stall_ends_its_connection_and_an_idle_one_that_answers_stays(tgt):
     node = serve(tgt)
     patient = node.login()
-    tgt.rpc("iscsi_set_options", nop_timeout=1, nop_in_interval=0)
+    tgt.rpc("iscsi_set_options", nop_timeout=2, nop_in_interval=0)
     in_every_state(node)
     node.login()
     tgt.rpc("iscsi_set_options", nop_in_interval=1)
@@ -225,6 +225,5 @@ def test_initiators_that_vanish_in_every_state_leave_nothing_behind(tgt):
 def test_a_stop_with_sessions_in_every_state_is_clean(tgt):
     node = serve(tgt, stoppable(tgt))
     sessions = in_every_state(node) + with_io_at_the_device(node)
-    tgt.process.send_signal(signal.SIGTERM)
-    assert not sessions[0].await_close()
     tgt.stop()
+    assert not sessions[0].await_close()

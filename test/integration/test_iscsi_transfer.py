@@ -2,6 +2,7 @@
 
 import os
 import random
+import socket
 
 import pytest
 
@@ -103,7 +104,8 @@ def test_reads_behind_a_full_socket_keep_the_data_that_they_had(node):
     session, old = node.login(**LARGE), os.urandom(1 << 20)
     session.write(0, old)
     session.send(*(session.read_command(0, len(old)) for _ in range(7)))
-    session.socket.recv(1, 2)  # MSG_PEEK: the pass that lent the disk's memory has sent
+    session.socket.recv(1, socket.MSG_PEEK)
+    node.tgt.rpc("bdev_get_iostat")  # visits every core, so the pass that borrowed has ended
     node.login(**LARGE).write(0, bytes(len(old)))
     assert {b"".join(pdu.data for pdu in pdus) for pdus in session.collect(7).values()} == {old}
 
@@ -265,7 +267,7 @@ def test_damaged_streams_never_harm_the_target(node):
         for _ in range(3):
             chance.choice(parts)[chance.randrange(48)] ^= 1 << chance.randrange(8)
         session.socket.sendall(b"".join(parts))
-        session.socket.shutdown(1)
+        session.socket.shutdown(socket.SHUT_WR)
         session.await_close()
         session.close()
         node.await_no_sessions()
