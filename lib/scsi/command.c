@@ -207,7 +207,7 @@ static size_t describe_all(uint8_t *data, const struct scsi_lun *lun, bool timeo
 			continue;
 		entry[0] = usage[0];
 		entry[3] = has_action ? usage[1] : 0;
-		entry[5] = timeouts << 1 | has_action;
+		entry[5] = (timeouts ? 0x02 : 0) | has_action;
 		entry[7] = scsi_cdb_size(usage[0]);
 		size += 8 + put_timeouts(entry + 8, timeouts);
 	}
@@ -223,7 +223,7 @@ static size_t describe_one(uint8_t *data, size_t i, bool timeouts)
 	};
 	size_t size = scsi_cdb_size(commands[i].usage[0]);
 
-	data[1] = i ? timeouts << 7 | STANDARD : UNSUPPORTED;
+	data[1] = i ? (timeouts ? 0x80 : 0) | STANDARD : UNSUPPORTED;
 	if (!i)
 		return 4;
 	data[3] = size;

@@ -73,6 +73,8 @@ enum {
 struct scsi_nexus {
 	struct scsi_device *device;
 	_Atomic uint32_t gates[SCSI_MAX_LUNS + 1];
+	size_t scratch_bytes; /* these two are its core's */
+	struct gyre_work_queue scratch_waiters;
 	struct gyre_list link;
 	uint16_t target_port_id;
 	char initiator_port[SCSI_NAME_SIZE], target_port[SCSI_NAME_SIZE];
@@ -209,6 +211,7 @@ uint32_t scsi_submit(struct scsi_task *task, struct scsi_lun *lun,
 void scsi_submit_pair(struct scsi_task *task, struct scsi_lun *lun, scsi_step *on_miscompare);
 /* Gives the task a scratch buffer, which it keeps until it ends. */
 uint32_t scsi_with_scratch(struct scsi_task *task, size_t size, scsi_step *then);
+void scsi_scratch_put(struct scsi_task *task);
 /* Runs op over the range in task->io, not empty. A write or compare repeats the initiator's one
  * block. */
 uint32_t scsi_sweep(struct scsi_task *task, enum gyre_bdev_op op);

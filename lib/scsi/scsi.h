@@ -1,8 +1,8 @@
 /*
  * A SCSI target device, for the front ends that carry its commands: iSCSI and vhost.
  *
- * A device has logical units, each a bdev. A nexus is one initiator's path to a device, and any
- * core may run tasks on it. A task is one command: prepare it, get its data, execute it.
+ * A device has logical units, each a bdev. A nexus is one initiator's path to a device, used by
+ * one core at a time. A task is one command: prepare it, get its data, execute it.
  */
 #ifndef SCSI_SCSI_H
 #define SCSI_SCSI_H
@@ -57,15 +57,15 @@ int scsi_device_destroy(struct scsi_device *device, struct gyre_error *err);
 /* The number that scsi_get_devices lists it by. */
 unsigned int scsi_device_id(const struct scsi_device *device);
 
-/* Claims the bdev, and returns its LUN: with lun -1, the lowest free one. The owner is busy. */
-int scsi_lun_add(struct scsi_device *device, int lun, const char *bdev_name,
+/* Claims the bdev, and returns its LUN: with wanted -1, the lowest free one. The owner is busy. */
+int scsi_lun_add(struct scsi_device *device, int wanted, const char *bdev_name,
 		 struct gyre_error *err);
 
 /* Waits for its I/O. After -ETIMEDOUT it takes no commands; call again. The owner is busy. */
-int scsi_lun_remove(struct scsi_device *device, unsigned int lun, struct gyre_error *err);
+int scsi_lun_remove(struct scsi_device *device, unsigned int id, struct gyre_error *err);
 
 /* NULL if there is no such logical unit. Good until the caller next waits. */
-struct gyre_bdev *scsi_lun_bdev(const struct scsi_device *device, unsigned int lun);
+struct gyre_bdev *scsi_lun_bdev(const struct scsi_device *device, unsigned int id);
 
 /* A registration belongs to these names, and so outlives the nexus. They are copied. */
 struct scsi_nexus_options {
@@ -214,6 +214,6 @@ struct scsi_reset {
 void scsi_reset_start(struct scsi_nexus *nexus, struct scsi_reset *reset);
 
 /* Whether a logical unit is there just now. Reactor only. */
-bool scsi_lun_exists(const struct scsi_nexus *nexus, unsigned int lun);
+bool scsi_lun_exists(const struct scsi_nexus *nexus, unsigned int id);
 
 #endif

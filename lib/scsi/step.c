@@ -4,6 +4,8 @@
  */
 #include "scsi/core.h"
 
+#define SCRATCH_PER_NEXUS (2u << 20) /* and one more task's worth */
+
 static void go_on(struct scsi_task *task)
 {
 	uint32_t result = SCSI_TASK_ABORTED;
@@ -64,26 +66,56 @@ static void scratch_ready(struct gyre_buffer_waiter *waiter, void *buffer)
 {
 	struct scsi_task *task = gyre_container_of(waiter, struct scsi_task, waiter);
 
-	task->scratch = (struct iovec){ buffer, waiter->size };
+	task->scratch.iov_base = buffer;
 	if (buffer)
 		go_on(task);
 	else
 		scsi_finish(task, SCSI_BUSY);
 }
 
-uint32_t scsi_with_scratch(struct scsi_task *task, size_t size, scsi_step *then)
+static void scratch_get(struct gyre_work *work)
 {
-	void *buffer = gyre_buffer_get(size);
+	struct scsi_task *task = gyre_container_of(work, struct scsi_task, io.work);
+	void *buffer = gyre_buffer_get(task->scratch.iov_len);
 
-	task->then = then;
 	/* Urgent, or tasks that hold the whole pool as their data could wait for each other. */
-	task->waiter =
-		(struct gyre_buffer_waiter){ .ready = scratch_ready, .size = size, .urgent = true };
+	task->waiter = (struct gyre_buffer_waiter){ .ready = scratch_ready,
+						    .size = task->scratch.iov_len,
+						    .urgent = true };
 	if (buffer)
 		scratch_ready(&task->waiter, buffer);
 	else
 		gyre_buffer_wait(&task->waiter);
+}
+
+/* The pool's limit does not bind an urgent wait, so a nexus has one of its own. */
+static void scratch_admit(struct scsi_nexus *nexus)
+{
+	while (nexus->scratch_waiters.head && nexus->scratch_bytes < SCRATCH_PER_NEXUS) {
+		struct gyre_work *work = gyre_work_pop(&nexus->scratch_waiters);
+
+		nexus->scratch_bytes +=
+			gyre_container_of(work, struct scsi_task, io.work)->scratch.iov_len;
+		gyre_defer(work);
+	}
+}
+
+uint32_t scsi_with_scratch(struct scsi_task *task, size_t size, scsi_step *then)
+{
+	task->then = then;
+	task->scratch.iov_len = size;
+	task->io.work.fn = scratch_get;
+	gyre_work_push(&task->nexus->scratch_waiters, &task->io.work);
+	scratch_admit(task->nexus);
 	return SCSI_PENDING;
+}
+
+void scsi_scratch_put(struct scsi_task *task)
+{
+	if (task->scratch.iov_base)
+		gyre_buffer_put(task->scratch.iov_base, task->scratch.iov_len);
+	task->nexus->scratch_bytes -= task->scratch.iov_len;
+	scratch_admit(task->nexus);
 }
 
 static void sweep_next(struct scsi_task *task, struct scsi_lun *lun)

@@ -56,21 +56,16 @@ uint32_t scsi_take_attention(const struct scsi_task *task)
 {
 	static const uint16_t codes[] = { 0x2902, 0x2903, 0x3f0e, 0x2a09,
 					  0x2a01, 0x2a03, 0x2a04, 0x2a05 };
-	_Atomic uint32_t *gates = task->nexus->gates;
-	uint32_t pending;
+	_Atomic uint32_t *gate = &task->nexus->gates[task->lun];
+	uint32_t pending = *gate & GATE_ATTENTIONS, first = pending & -pending;
 
 	_Static_assert(GATE_ATTENTIONS == (1 << GYRE_ARRAY_SIZE(codes)) - 1, "a code for each");
-	/* Another core of the same nexus may take it first. */
-	while ((pending = gates[task->lun] & GATE_ATTENTIONS)) {
-		uint32_t first = pending & -pending;
-
-		if (!(atomic_fetch_and(&gates[task->lun], ~first) & first))
-			continue;
-		if (first == ATTENTION_LUNS_CHANGED)
-			scsi_forget_luns_changed(task->nexus);
-		return SCSI_SENSE(6, 0, 0) | codes[__builtin_ctz(first)];
-	}
-	return 0;
+	if (!first)
+		return 0;
+	*gate &= ~first;
+	if (first == ATTENTION_LUNS_CHANGED)
+		scsi_forget_luns_changed(task->nexus);
+	return SCSI_SENSE(6, 0, 0) | codes[__builtin_ctz(first)];
 }
 
 struct scsi_lun *scsi_resume(const struct scsi_task *task, uint32_t *result)
@@ -109,7 +104,7 @@ __attribute__((noinline)) static void execute_other(struct scsi_task *task, stru
 {
 	uint32_t result = check(task, lun);
 
-	task->scratch.iov_base = NULL;
+	task->scratch = (struct iovec){ 0 };
 	task->information = SCSI_NO_INFORMATION;
 	if (!result && (task->command->flags & COMMAND_CONTROL)) {
 		scsi_execute_in_control(task);
@@ -161,8 +156,8 @@ static void call_done(struct gyre_work *work)
 
 void scsi_finish(struct scsi_task *task, uint32_t result)
 {
-	if (task->scratch.iov_base)
-		gyre_buffer_put(task->scratch.iov_base, task->scratch.iov_len);
+	if (task->scratch.iov_len)
+		scsi_scratch_put(task);
 	scsi_set_result(task, result);
 	task->io.work.fn = call_done;
 	gyre_defer(&task->io.work);

@@ -235,7 +235,7 @@ void vhost_request_complete(struct vhost_request *request, uint32_t written);
 void vhost_request_reject(struct vhost_request *request);
 
 /* ring.c. A guest's mistake fails the session. */
-int virtqueue_init(struct vhost_queue *queue, const struct vhost_ring *ring,
+int virtqueue_init(struct vhost_queue *queue, const struct vhost_ring *layout,
 		   struct gyre_error *err);
 void virtqueue_free(struct virtqueue *ring);
 void virtqueue_recover(struct vhost_queue *queue);

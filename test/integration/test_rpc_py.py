@@ -21,6 +21,14 @@ TCP = "-t tcp -f ipv4 -a 127.0.0.1 -s 4420"
 COMMANDS = f"""
 spdk_get_version
 spdk_kill_instance SIGTERM
+vhost_create_blk_controller vhost.0 Malloc0 --cpumask 0x1 -r -p
+vhost_create_scsi_controller vhost.1 --delay
+vhost_scsi_controller_add_target vhost.1 -1 Malloc0
+vhost_scsi_controller_remove_target vhost.1 0
+vhost_start_scsi_controller vhost.1
+vhost_controller_set_coalescing vhost.1 50 1000
+vhost_get_controllers -n vhost.1
+vhost_delete_controller vhost.1
 rpc_get_methods -i
 log_set_print_level DEBUG
 log_set_flag rpc

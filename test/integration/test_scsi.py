@@ -197,3 +197,20 @@ def test_every_listed_command_takes_any_use_of_its_bits_and_no_other_bit(vhost: 
         reply = guest.command(bytes(cdb))
         assert reply.outcome == 0x52400 and reply.sense[15:18] == bytes([0xC0, 0, size - 1])
     assert guest.outcome(b"\x04" + bytes(5)) == 0x52000
+
+
+def test_an_initiator_cannot_make_the_daemon_hold_memory_without_limit(vhost: Rig) -> None:
+    guest = vhost.scsi("s", vhost.faulty(vhost.ram("Ram")))
+
+    def reads() -> int:
+        return int(vhost.rpc("bdev_get_iostat", name="EE_Ram")["bdevs"][0]["num_read_ops"])
+
+    # Each has 128 KiB of the 2 MiB that one initiator may have.
+    most = reads() + 16
+    vhost.hold("EE_Ram", "read", 100)
+    verifies = [guest.begin(cdb16(0x8F, 0, 256), tag=n) for n in range(60)]
+    vhost.await_in_flight("s", 60)
+    assert wait_until(lambda: reads() >= most) and guest.outcome(READY) == GOOD and reads() == most
+    vhost.rpc("bdev_error_inject_error", name="EE_Ram", io_type="clear", error_type="failure")
+    vhost.release("EE_Ram")
+    assert {Reply.of(verify).outcome for verify in verifies} == {GOOD}
