@@ -28,8 +28,9 @@ struct root {
 	uint32_t log_length, log_crc;
 	char type[GYRE_BLOB_TYPE_MAX + 1];
 	char name[GYRE_BLOB_STORE_NAME_MAX + 1];
-	char layer[16]; /* one that the store may not be written without */
-	uint8_t reserved[PAGE - 160];
+	char top_layer[16];
+	uint32_t layers; /* that it was made through, and is not written without */
+	uint8_t reserved[PAGE - 164];
 };
 _Static_assert(sizeof(struct root) == PAGE, "a root is a page");
 

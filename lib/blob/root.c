@@ -37,7 +37,7 @@ static bool is_in_range(const struct root *root)
 	       root->clusters > first_data_cluster(root) &&
 	       root->clusters <= checkpoint_limit(root) / sizeof(struct map_record) &&
 	       root->sequence < INT64_MAX && ENDS_IN_ZERO(root->type) && ENDS_IN_ZERO(root->name) &&
-	       ENDS_IN_ZERO(root->layer);
+	       ENDS_IN_ZERO(root->top_layer);
 }
 
 static enum verdict read_copy(struct gyre_bdev_handle *base, unsigned int copy, struct root *root,

@@ -5,6 +5,7 @@
 #include <gyre/env.h>
 #include <gyre/log.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #define DEFAULT_CLUSTER_SIZE (4u << 20)
 /* A log has this much for each cluster, but no more than its share of a small one. */
@@ -44,20 +45,20 @@ static int set_label(char *label, size_t most, const char *what, const char *tex
 }
 
 /*
- * The topmost layer of the base whose own bases show the store's root, and yet not the store: one
- * member of a mirror, or a device that a write log has still to be replayed to. With name, that
- * one.
+ * What lies under a layer may show the store's root too: one member of a mirror, a device that a
+ * write log has yet to be replayed to, or a split's whole disk. So the root notes how many such
+ * layers it was made through, and a store is not written with fewer.
  */
-static const char *vital_layer(const struct gyre_bdev_handle *base, const char *name)
+static uint32_t count_layers(const struct gyre_bdev_handle *base)
 {
-	for (const struct gyre_bdev *bdev = gyre_bdev_of(base); bdev; bdev = bdev->bases[0]) {
-		const char *driver = bdev->driver.name;
+	uint32_t count = 0;
 
-		if (name ? !strcmp(driver, name)
-			 : !strcmp(driver, "raid") || !strcmp(driver, "wlog"))
-			return driver;
+	for (const struct gyre_bdev *bdev = gyre_bdev_of(base); bdev; bdev = bdev->bases[0]) {
+		if (gyre_blob_of(bdev) || !strcmp(bdev->driver.name, "dedup"))
+			break;
+		count += bdev->layer || !strcmp(bdev->driver.name, "raid");
 	}
-	return NULL;
+	return count;
 }
 
 static void store_free(struct gyre_blob_store *store)
@@ -157,7 +158,10 @@ static int plan_root(struct root *root, const struct gyre_bdev_handle *base,
 	*root = (struct root){ .version = ROOT_VERSION, .cluster_size = size };
 	memcpy(root->magic, ROOT_MAGIC, sizeof(root->magic));
 	gyre_uuid_generate(&root->uuid);
-	set_label(root->layer, sizeof(root->layer) - 1, "layer", vital_layer(base, NULL), NULL);
+	root->layers = count_layers(base);
+	if (root->layers)
+		snprintf(root->top_layer, sizeof(root->top_layer), "%s",
+			 gyre_bdev_of(base)->driver.name);
 	if ((rc = set_label(root->type, GYRE_BLOB_TYPE_MAX, "type", options->type, err)) ||
 	    (rc = set_label(root->name, GYRE_BLOB_STORE_NAME_MAX, "name", options->name, err)))
 		return rc;
@@ -217,11 +221,11 @@ int gyre_blob_store_load(struct gyre_bdev_handle *base, const char *type,
 	if ((rc = root_read(base, type, &root, &stale_copy, &damaged, err)) ||
 	    (rc = check_base(base, err)))
 		return rc;
-	if (base->options.write && root.layer[0] && !vital_layer(base, root.layer))
+	if (base->options.write && count_layers(base) < root.layers)
 		return gyre_fail(
 			err, -ENXIO,
-			"the blobstore on bdev \"%s\" was made through a %s bdev; create that over it again",
-			base_name(base), root.layer);
+			"the blobstore on bdev \"%s\" was made through a %s bdev; create that over it again, or else a passthru bdev in place of each of its %u layers",
+			base_name(base), root.top_layer, root.layers);
 	rc = store_create(base, &root, &store, err);
 	if (rc)
 		return rc;

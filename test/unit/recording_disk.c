@@ -143,11 +143,14 @@ static void recording_submit(void *device, void *core, struct gyre_bdev_request 
 void recording_disk_init(struct recording_disk *disk, struct journal *journal, unsigned int number,
 			 uint64_t blocks)
 {
+	/* A crash test makes thousands of small ones, and would spend its time in page faults. */
+	int populate = blocks * RECORDING_BLOCK <= 1536 << 10 ? MAP_POPULATE : 0;
+
 	*disk = (struct recording_disk){
 		.journal = journal,
 		.number = number,
 		.data = mmap(NULL, blocks * RECORDING_BLOCK, PROT_READ | PROT_WRITE,
-			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+			     MAP_PRIVATE | MAP_ANONYMOUS | populate, -1, 0),
 		.blocks = blocks,
 		.bad_block = UINT64_MAX,
 	};
@@ -171,6 +174,9 @@ void recording_disk_plug(struct recording_disk *disk)
 		       GYRE_BDEV_OP_BIT(GYRE_BDEV_WRITE_ZEROES),
 	};
 
+	if (disk->unmaps)
+		info.ops |= GYRE_BDEV_OP_BIT(GYRE_BDEV_UNMAP);
+	info.unmap_zeroes = disk->unmaps;
 	unit_start_reactors(2);
 	gyre_uuid_derive(&info.uuid, NULL, disk->name, strlen(disk->name));
 	REQUIRE(!gyre_bdev_register(&driver, disk, &info, disk->blocks, NULL, NULL));

@@ -32,6 +32,7 @@ struct recording_disk {
 	_Atomic uint64_t bad_block; /* unreadable until it is written; UINT64_MAX for none */
 	_Atomic uint64_t unwritable_below;
 	atomic_uint reads;
+	bool unmaps; /* set it before plugging: the disk has an unmap, which zeroes */
 };
 
 /*

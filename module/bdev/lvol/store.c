@@ -255,9 +255,12 @@ static void lvs_examine(struct gyre_bdev *bdev)
 	gyre_bdev_close(handle, NULL);
 	if (rc == -ENODATA || rc == -EMEDIUMTYPE || rc == -EIO)
 		return;
-	if (rc || lvs_load(bdev, &err))
-		gyre_log(GYRE_LOG_ERROR, "the volume store on bdev \"%s\" is left alone: %s", name,
-			 err.message);
+	if (!rc)
+		rc = lvs_load(bdev, &err);
+	/* At each start, one under a layer is seen before the layer is made. */
+	if (rc)
+		gyre_log(rc == -ENXIO ? GYRE_LOG_NOTICE : GYRE_LOG_ERROR,
+			 "the volume store on bdev \"%s\" is left alone: %s", name, err.message);
 }
 
 __attribute__((constructor)) static void add_examiner(void)
