@@ -52,6 +52,19 @@ bdev_uring_rescan Uring0
 bdev_rbd_register_cluster C --user admin --config-param a=b=c --config-param d=e --core-mask 0x1
 bdev_rbd_create -b Rbd0 --config a=b -r pool image 512
 bdev_rbd_resize Rbd0 64
+bdev_lvol_create_lvstore Malloc0 lvs0
+bdev_lvol_create_lvstore Malloc0 lvs0 -c 65536 --clear-method none -m 200
+bdev_lvol_create -l lvs0 -t -c unmap vol0 16
+bdev_lvol_create -u eb065b2f-1278-4fa9-b5c1-66cd8a810cfc vol0 16
+bdev_lvol_snapshot lvs0/vol0 snap0
+bdev_lvol_clone lvs0/snap0 clone0
+bdev_lvol_rename lvs0/clone0 clone1
+bdev_lvol_resize lvs0/clone1 32
+bdev_lvol_decouple_parent lvs0/clone1
+bdev_lvol_get_lvols -u eb065b2f-1278-4fa9-b5c1-66cd8a810cfc
+bdev_lvol_rename_lvstore lvs0 lvs1
+bdev_lvol_grow_lvstore -l lvs1
+bdev_lvol_delete_lvstore -l lvs1
 bdev_get_bdevs -b Malloc0
 bdev_get_iostat --names Malloc0,Null0
 bdev_nvme_attach_controller -b Nvme0 {TCP} -n {NQN} -q {NQN}:host --hdgst --ddgst

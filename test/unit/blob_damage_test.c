@@ -34,7 +34,7 @@ static void seal(struct root *root)
 /* A checksum of all that the store says of itself. */
 static uint32_t describe(const struct gyre_blob_store *store)
 {
-	const struct gyre_blob_store_info whole = store_info(store);
+	const struct gyre_blob_store_info whole = test_store_info(store);
 	uint32_t sum = gyre_crc32c(whole.free_clusters, whole.name, sizeof(whole.name));
 	GYRE_CONTROL_SCOPE;
 
@@ -72,7 +72,7 @@ static void begin(void)
 	recording_disk_init(&disk, &journal, 0, DISK_BYTES / RECORDING_BLOCK);
 	recording_disk_plug(&disk);
 	base = base_open(disk.name, true);
-	store = store_format(base, PAGE);
+	store = test_store_format(base, PAGE);
 	blob_make(store, "thick", 3 * PAGE, false);
 	blob = blob_make(store, "thin", 4 * PAGE, true);
 	handle = blob_attach(blob, "Blob");
@@ -103,7 +103,7 @@ static void check_loads_whole(unsigned int damaged_copies)
 	struct gyre_blob_store *store = load();
 
 	CHECK_EQUAL(describe(store), description);
-	CHECK_EQUAL(store_info(store).damaged_copies, damaged_copies);
+	CHECK_EQUAL(test_store_info(store).damaged_copies, damaged_copies);
 	REQUIRE(!gyre_blob_store_unload(store, NULL));
 }
 

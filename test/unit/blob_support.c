@@ -14,7 +14,7 @@ struct gyre_bdev_handle *base_open(const char *name, bool write)
 	return handle;
 }
 
-struct gyre_blob_store *store_format(struct gyre_bdev_handle *base, uint32_t cluster_size)
+struct gyre_blob_store *test_store_format(struct gyre_bdev_handle *base, uint32_t cluster_size)
 {
 	const struct gyre_blob_store_options options = { .size = sizeof(options),
 							 .type = "test",
@@ -25,7 +25,7 @@ struct gyre_blob_store *store_format(struct gyre_bdev_handle *base, uint32_t clu
 	return store;
 }
 
-struct gyre_blob_store_info store_info(const struct gyre_blob_store *store)
+struct gyre_blob_store_info test_store_info(const struct gyre_blob_store *store)
 {
 	struct gyre_blob_store_info info = { .size = sizeof(info) };
 	GYRE_CONTROL_SCOPE;

@@ -20,7 +20,7 @@ static void begin_on(const char *name)
 {
 	gyre_log_set_level(GYRE_LOG_STDERR, GYRE_LOG_DISABLED);
 	base = base_open(name, true);
-	store = store_format(base, CLUSTER);
+	store = test_store_format(base, CLUSTER);
 }
 
 static void begin(unsigned int mib, const char *format)
@@ -38,7 +38,8 @@ static void check_no_cluster_is_lost(void)
 
 	for (struct gyre_blob *blob = NULL; (blob = gyre_blob_next(store, blob));)
 		owned += blob_info(blob).owned_clusters;
-	CHECK_EQUAL(owned + store_info(store).free_clusters, store_info(store).data_clusters);
+	CHECK_EQUAL(owned + test_store_info(store).free_clusters,
+		    test_store_info(store).data_clusters);
 }
 
 static void reload(void)
@@ -47,10 +48,10 @@ static void reload(void)
 
 	REQUIRE(!gyre_blob_store_commit(store, NULL, 0, NULL));
 	check_no_cluster_is_lost();
-	available = store_info(store).free_clusters;
+	available = test_store_info(store).free_clusters;
 	REQUIRE(!gyre_blob_store_unload(store, NULL));
 	REQUIRE(!gyre_blob_store_load(base, "test", &store, NULL));
-	CHECK_EQUAL(store_info(store).free_clusters, available);
+	CHECK_EQUAL(test_store_info(store).free_clusters, available);
 }
 
 static void end(void)
@@ -124,7 +125,7 @@ TEST(a_new_cluster_reads_as_zeroes_on_a_base_whose_unmap_keeps_data)
 	memset(disk.data + MIB, 0xee, MIB);
 	begin_on("Base");
 	for (unsigned int round = 0; round < 4; round++) {
-		uint64_t clusters = store_info(store).data_clusters;
+		uint64_t clusters = test_store_info(store).data_clusters;
 		struct gyre_blob *blob = blob_make(store, "", clusters * CLUSTER, round % 2);
 		struct gyre_bdev_handle *handle = blob_attach(blob, "Blob");
 
@@ -146,7 +147,7 @@ TEST(a_full_store_fails_the_write_and_still_unmaps_and_deletes)
 	uint64_t blocks;
 
 	begin(2, "");
-	blocks = store_info(store).data_clusters * BLOCKS;
+	blocks = test_store_info(store).data_clusters * BLOCKS;
 	blob = blob_make(store, "", 4 * MIB, true);
 	handle = blob_attach(blob, "Blob");
 	for (uint64_t lba = 0; lba < blocks; lba += BLOCKS)
@@ -159,9 +160,9 @@ TEST(a_full_store_fails_the_write_and_still_unmaps_and_deletes)
 	CHECK_EQUAL(fill(handle, 0, 1, 'b'), REFUSED(CAPACITY_EXCEEDED));
 	CHECK_EQUAL(gyre_blob_decouple(blob, NULL), -ENOSPC);
 	CHECK(!bdev_run(handle, GYRE_BDEV_UNMAP, 0, BLOCKS, BLOCKS, NULL));
-	CHECK_EQUAL(store_info(store).free_clusters, 0);
+	CHECK_EQUAL(test_store_info(store).free_clusters, 0);
 	CHECK_EQUAL(delete_blob(snapshot), 0);
-	CHECK_EQUAL(store_info(store).free_clusters, 1);
+	CHECK_EQUAL(test_store_info(store).free_clusters, 1);
 	CHECK(holds(handle, 0, BLOCKS, 'a') && holds(handle, BLOCKS, BLOCKS, 0));
 	CHECK(!fill(handle, blocks, 1, 'b'));
 	bdev_finish(handle);
@@ -187,7 +188,7 @@ TEST(full_metadata_refuses_more_blobs_but_no_write_and_no_deletion)
 	CHECK_CONTAINS(err.message, "bytes of metadata");
 	handle = blob_attach(blob, "Blob");
 	/* Backwards, so that each takes a record, and with a checkpoint among the commits. */
-	for (uint64_t index = store_info(store).data_clusters; index--;)
+	for (uint64_t index = test_store_info(store).data_clusters; index--;)
 		CHECK(!bdev_run(handle, GYRE_BDEV_WRITE, GYRE_BDEV_FUA, index * BLOCKS, 1, data));
 	bdev_finish(handle);
 	CHECK_EQUAL(delete_blob(blob), 0);
@@ -209,7 +210,7 @@ TEST(one_unmap_gives_back_every_cluster_of_the_largest_blob)
 		REQUIRE(!fill(handle, i * (blocks / 900) + 1, 1, 'a'));
 	CHECK_EQUAL(blob_info(blob).owned_clusters, 900);
 	CHECK(!bdev_run(handle, GYRE_BDEV_UNMAP, 0, 2, blocks - 2, NULL));
-	CHECK_EQUAL(store_info(store).free_clusters, store_info(store).data_clusters - 1);
+	CHECK_EQUAL(test_store_info(store).free_clusters, test_store_info(store).data_clusters - 1);
 	CHECK(holds(handle, 1, 1, 'a') && holds(handle, blocks / 900 + 1, 1, 0));
 	bdev_finish(handle);
 	end();
@@ -257,7 +258,7 @@ TEST(a_cluster_is_not_free_while_a_write_to_it_is_still_below)
 
 	begin(2, "");
 	unmaps = unmaps_at_base();
-	clusters = store_info(store).data_clusters;
+	clusters = test_store_info(store).data_clusters;
 	blob = blob_make(store, "", CLUSTER, true);
 	write.handle = unmap.handle = blob_attach(blob, "Blob");
 	/* One block of the first cluster, so that the commit is not held. */
@@ -269,10 +270,10 @@ TEST(a_cluster_is_not_free_while_a_write_to_it_is_still_below)
 	for (unsigned int i = 0; i < 20; i++)
 		gyre_run_on_all(NULL, NULL);
 	CHECK(!write.done && !unmap.done && unmaps_at_base() == unmaps);
-	CHECK_EQUAL(store_info(store).free_clusters, clusters - 1);
+	CHECK_EQUAL(test_store_info(store).free_clusters, clusters - 1);
 	gyre_bdev_resume(pause);
 	AWAIT(write.done && unmap.done);
-	CHECK_EQUAL(store_info(store).free_clusters, clusters);
+	CHECK_EQUAL(test_store_info(store).free_clusters, clusters);
 	bdev_finish(write.handle);
 	end();
 }

@@ -1,6 +1,6 @@
 /*
  * Cuts the power at every point of sequences of volume operations, and again during each recovery.
- * It tries every sequence of up to two operations; with GYRE_EXHAUSTIVE set, of up to three.
+ * It tries every sequence of up to two operations; with GYRE_POWER_SEEDS set, of up to three.
  */
 #include "volume_model.h"
 
@@ -186,7 +186,7 @@ static void report(void)
 /* Crashes in a sequence's earlier operations are those of its prefixes. */
 TEST(every_short_sequence_recovers_from_a_crash_at_every_point)
 {
-	size_t longest = getenv("GYRE_EXHAUSTIVE") ? 3 : 2, total = 1;
+	size_t longest = getenv("GYRE_POWER_SEEDS") ? 3 : 2, total = 1;
 	static struct start starts[5];
 
 	for (unsigned int i = 0; i < GYRE_ARRAY_SIZE(starts); i++)
@@ -209,7 +209,7 @@ TEST(every_short_sequence_recovers_from_a_crash_at_every_point)
 
 TEST(long_seeded_sequences_recover_from_a_crash_at_every_point)
 {
-	for (uint64_t seed = 0; seed < (getenv("GYRE_EXHAUSTIVE") ? 20 : 2); seed++) {
+	for (uint64_t seed = 0; seed < (getenv("GYRE_POWER_SEEDS") ? 20 : 2); seed++) {
 		uint64_t random = seed * 0x9e3779b97f4a7c15;
 		enum volume_op ops[LONGEST];
 		struct start start;
