@@ -81,6 +81,9 @@ struct gyre_bdev_examiner {
 	/* Then, to look for metadata: if it is unclaimed, under bdev_auto_examine or bdev_examine.
 	 */
 	void (*examine)(struct gyre_bdev *bdev);
+	/* Optional: spares examine a bdev where neither superblock resembles it; see bdev_store.h.
+	 */
+	const char *magic;
 };
 
 /* For good; usually from a constructor. Control call. */

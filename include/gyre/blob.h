@@ -18,6 +18,9 @@ struct gyre_blob_store;
 struct gyre_blob;
 struct gyre_json_writer;
 
+/* For a gyre_bdev_examiner. */
+#define GYRE_BLOB_MAGIC "GYREBLOB"
+
 /* In bytes, without a final zero. */
 #define GYRE_BLOB_TYPE_MAX	 15
 #define GYRE_BLOB_STORE_NAME_MAX 63

@@ -282,6 +282,12 @@ void shortcuts_suspend(struct gyre_bdev *bdev, int change);
 bool children_init(struct channel *channel);
 void children_free(struct channel *channel);
 
+/* glance.c: how the bdev's two superblocks would begin; false if unknown. Needs the control lock.
+ */
+#define GLANCE_PLACES 2
+#define GLANCE_BYTES  8
+bool bdev_glance(const struct gyre_bdev *bdev, char magics[GLANCE_PLACES][GLANCE_BYTES]);
+
 /* examine.c: these need the control lock. */
 extern bool auto_examine;
 void examine_soon(struct gyre_bdev *bdev);

@@ -3,6 +3,7 @@
 #include "rpc/method.h"
 
 #include <gyre/bdev_layer.h>
+#include <gyre/bdev_store.h>
 #include <gyre/log.h>
 #include <stdlib.h>
 
@@ -51,14 +52,25 @@ static bool may_examine(const struct gyre_bdev *bdev)
 static void examine(struct gyre_bdev *bdev)
 {
 	bool blank = auto_examine && bdev->driver.starts_blank && !bdev->examined;
+	char magics[GLANCE_PLACES][GLANCE_BYTES];
+	bool seen;
 
 	bdev->examined = true;
 	for (unsigned int i = 0; i < examiner_count; i++)
 		if (examiners[i].appeared && !gyre_object_is_dying(bdev->object))
 			examiners[i].appeared(bdev);
-	for (unsigned int i = 0; i < examiner_count; i++)
-		if (examiners[i].examine && !blank && may_examine(bdev))
+	if (blank)
+		return;
+	seen = may_examine(bdev) && bdev_glance(bdev, magics);
+	for (unsigned int i = 0; i < examiner_count; i++) {
+		const char *magic = examiners[i].magic;
+
+		if (seen && magic && !gyre_store_resembles(magics[0], magic) &&
+		    !gyre_store_resembles(magics[1], magic))
+			continue;
+		if (examiners[i].examine && may_examine(bdev))
 			examiners[i].examine(bdev);
+	}
 }
 
 static void work_through_queue(struct gyre_work *self)

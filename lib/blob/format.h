@@ -7,7 +7,6 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 
-#define ROOT_MAGIC   "GYREBLOB"
 #define ROOT_VERSION 1
 #define PAGE	     4096
 #define COPIES	     2

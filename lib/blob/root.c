@@ -1,7 +1,6 @@
 /* The two copies of the root. Both are written, one after the other, before a commit returns. */
 #include "blob/core.h"
 
-#include <gyre/log.h>
 #include <inttypes.h>
 
 enum verdict {
@@ -16,12 +15,6 @@ static uint64_t root_lba(const struct gyre_bdev_handle *base, unsigned int copy)
 {
 	return gyre_bdev_blocks_for(gyre_bdev_get_info(gyre_bdev_of(base)),
 				    (uint64_t)copy * GYRE_STORE_SECOND_COPY);
-}
-
-static uint32_t root_crc(const struct root *root)
-{
-	return gyre_crc32c(gyre_crc32c(0, root, offsetof(struct root, crc)), &root->uuid,
-			   sizeof(*root) - offsetof(struct root, uuid));
 }
 
 #define ENDS_IN_ZERO(text) (!(text)[sizeof(text) - 1])
@@ -43,16 +36,16 @@ static bool is_in_range(const struct root *root)
 static enum verdict read_copy(struct gyre_bdev_handle *base, unsigned int copy, struct root *root,
 			      struct gyre_error *err)
 {
+	int rc;
+
 	if (gyre_bdev_read_data(base, root_lba(base, copy), root, sizeof(*root), err))
 		return UNREADABLE;
-	if (!gyre_store_resembles(root->magic, ROOT_MAGIC))
+	rc = gyre_store_check(root, sizeof(*root), GYRE_BLOB_MAGIC, ROOT_VERSION);
+	if (rc == -ENODATA)
 		return ABSENT;
-	if (root->crc != root_crc(root) ||
-	    memcmp(root->magic, ROOT_MAGIC, sizeof(root->magic)) != 0)
-		return DAMAGED;
-	if (root->version > ROOT_VERSION)
+	if (rc == -EPROTONOSUPPORT)
 		return NEWER;
-	return root->version && is_in_range(root) ? VALID : DAMAGED;
+	return !rc && is_in_range(root) ? VALID : DAMAGED;
 }
 
 /* Why neither copy will do. */
@@ -120,7 +113,7 @@ int root_write(struct gyre_blob_store *store, const struct root *root, struct gy
 
 	/* A failed attempt may have reached the disk, so its number is used up too. */
 	written.sequence = ++store->root.sequence;
-	written.crc = root_crc(&written);
+	gyre_store_seal(&written, sizeof(written), GYRE_BLOB_MAGIC, ROOT_VERSION);
 	for (unsigned int i = 0; i < COPIES; i++) {
 		int rc = gyre_bdev_write_data(store->base,
 					      root_lba(store->base, store->doubtful_root), &written,

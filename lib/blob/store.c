@@ -155,8 +155,7 @@ static int plan_root(struct root *root, const struct gyre_bdev_handle *base,
 		return gyre_fail(err, -EINVAL,
 				 "a cluster size of %u is not a power of two between %u and %u",
 				 size, MIN_CLUSTER_SIZE, MAX_CLUSTER_SIZE);
-	*root = (struct root){ .version = ROOT_VERSION, .cluster_size = size };
-	memcpy(root->magic, ROOT_MAGIC, sizeof(root->magic));
+	*root = (struct root){ .cluster_size = size };
 	gyre_uuid_generate(&root->uuid);
 	root->layers = count_layers(base);
 	if (root->layers)

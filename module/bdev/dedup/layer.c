@@ -189,7 +189,8 @@ static void dedup_examine(struct gyre_bdev *bdev)
 __attribute__((constructor)) static void add_examiner(void)
 {
 	static const struct gyre_bdev_examiner examiner = { .size = sizeof(examiner),
-							    .examine = dedup_examine };
+							    .examine = dedup_examine,
+							    .magic = DEDUP_MAGIC };
 
 	gyre_bdev_add_examiner(&examiner);
 }

@@ -6,6 +6,8 @@
 
 #include <gyre/bdev_store.h>
 
+#define DEDUP_MAGIC "GYREDDUP"
+
 #define DEDUP_BLOCK    4096
 #define BLOCKS_PER_MIB ((1u << 20) / DEDUP_BLOCK)
 #define MAX_SIZE_MIB   (15u << 20) /* so that a count of users fits in 32 bits */

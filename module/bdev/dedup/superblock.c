@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#define MAGIC	"GYREDDUP"
 #define VERSION 1
 
 _Static_assert(sizeof(struct dedup_superblock) == 512, "the size is part of the format");
@@ -22,7 +21,7 @@ static int read_copy(struct gyre_bdev_handle *base, unsigned int copy, struct de
 
 	if (rc)
 		return rc;
-	rc = gyre_store_check(sb, sizeof(*sb), MAGIC, VERSION);
+	rc = gyre_store_check(sb, sizeof(*sb), DEDUP_MAGIC, VERSION);
 	if (rc == -EPROTONOSUPPORT)
 		return gyre_fail(err, rc,
 				 "bdev \"%s\" holds a dedup store of version %u, and this program "
@@ -66,7 +65,7 @@ int dedup_superblock_update(struct gyre_bdev_handle *base, struct dedup_superblo
 	int rc = 0;
 
 	sb->base_uuid = base_info(base)->uuid;
-	gyre_store_seal(sb, sizeof(*sb), MAGIC, VERSION);
+	gyre_store_seal(sb, sizeof(*sb), DEDUP_MAGIC, VERSION);
 	for (unsigned int i = 0; i < 2 && !rc; i++)
 		if (read_copy(base, first ^ i, &found, NULL) ||
 		    memcmp(&found, sb, sizeof(*sb)) != 0)

@@ -266,7 +266,8 @@ static void lvs_examine(struct gyre_bdev *bdev)
 __attribute__((constructor)) static void add_examiner(void)
 {
 	static const struct gyre_bdev_examiner examiner = { .size = sizeof(examiner),
-							    .examine = lvs_examine };
+							    .examine = lvs_examine,
+							    .magic = GYRE_BLOB_MAGIC };
 
 	gyre_bdev_add_examiner(&examiner);
 }

@@ -109,6 +109,7 @@ __attribute__((constructor)) static void add_examiner(void)
 		.size = sizeof(examiner),
 		.appeared = raid_appeared,
 		.examine = raid_examine,
+		.magic = RAID_MAGIC,
 	};
 
 	gyre_bdev_add_examiner(&examiner);

@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-#define MAGIC	   "GYRERAID"
 #define VERSION	   1
 #define MAX_BLOCKS (1ULL << 55) /* so that no sum of them overflows */
 
@@ -61,7 +60,7 @@ static int read_copy(struct gyre_bdev_handle *handle, unsigned int copy, struct 
 
 	if (rc)
 		return rc;
-	rc = gyre_store_check(sb, sizeof(*sb), MAGIC, VERSION);
+	rc = gyre_store_check(sb, sizeof(*sb), RAID_MAGIC, VERSION);
 	if (rc == -ENODATA)
 		return rc;
 	if (rc == -EPROTONOSUPPORT)
@@ -121,7 +120,7 @@ int superblock_write(struct raid *raid, struct raid_member *member, struct super
 		     struct gyre_error *err)
 {
 	sb->slot = member_slot(raid, member);
-	gyre_store_seal(sb, sizeof(*sb), MAGIC, VERSION);
+	gyre_store_seal(sb, sizeof(*sb), RAID_MAGIC, VERSION);
 	for (unsigned int written = 0; written < 2; written++) {
 		int rc = gyre_bdev_write_data(member->handle,
 					      copy_lba(member->handle, member->spare_copy), sb,

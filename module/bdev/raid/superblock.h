@@ -4,6 +4,8 @@
 
 #include "raid.h"
 
+#define RAID_MAGIC "GYRERAID"
+
 #define SUPERBLOCK_MAX_MEMBERS 64
 #define SUPERBLOCK_REGIONS     1024
 #define SUPERBLOCK_AREA	       GYRE_STORE_HEAD /* bytes before a member's data */
