@@ -37,6 +37,11 @@ test-guest: all fio-engines $(B)/test/drive venv
 test-ceph: programs $(B)/test/bdev_conformance_test venv
 	$(PYTEST) test/ceph $(PYTEST_FLAGS)
 
+.PHONY: blktests
+blktests: $(B)/bin/nvmf_tgt
+	$(if $(BLKTESTS),,$(error name a built checkout of blktests: make blktests BLKTESTS=DIR))
+	test/blktests/run.sh $(B) $(BLKTESTS) $(BLKTESTS_FLAGS)
+
 .PHONY: bench
 bench: all
 	scripts/bench.py --build $(B) $(BENCH_FLAGS)

@@ -88,6 +88,7 @@ struct gyre_param {
 	const char *old_name; /* an older spelling that is still accepted */
 	bool required;	      /* a required string is also never empty */
 	bool secret;	      /* never shown in an error or a saved config */
+	bool own;	      /* a bool that SPDK lacks: saved only if it is not at its default */
 	int64_t def;	      /* the default of a bool, integer or enum */
 	const char *def_text; /* the default of a string */
 	/* Bounds on an integer, a string's bytes or a list's items. A max of 0 is the type's own.

@@ -67,7 +67,7 @@ extern struct nvmf_core nvmf_cores[GYRE_MAX_CPUS];
 
 struct nvmf_subsystem_options {
 	const char *nqn, *serial_number, *model_number;
-	bool allow_any_host, ana_reporting;
+	bool allow_any_host, ana_reporting, any_name;
 	uint32_t max_namespaces;
 	uint16_t min_cntlid, max_cntlid;
 	uint32_t dmrsl;

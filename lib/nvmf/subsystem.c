@@ -30,6 +30,9 @@ static const struct gyre_param create_params[] = {
 		   .max = MAX_NAMESPACES),
 	GYRE_PARAM(struct nvmf_subsystem_options, ana_reporting, "-r",
 		   "Tell hosts how good a path each listener is"),
+	GYRE_PARAM(struct nvmf_subsystem_options, any_name, "?",
+		   "Take a name that does not start with nqn., as Linux's target does",
+		   .own = true),
 	GYRE_PARAM(struct nvmf_subsystem_options, min_cntlid, "-i",
 		   "The lowest controller id to give out", .def = 1, .min = 1,
 		   .max = GYRE_NVME_CNTLID_MAX),
@@ -170,13 +173,24 @@ int nvmf_subsystem_lock(const char *nqn, struct nvmf_subsystem **subsystem, stru
 	return gyre_fail(err, -EBUSY, "%s is dying; delete it again", nqn);
 }
 
-int nvmf_nqn_check(const char *parameter, const char *nqn, struct gyre_error *err)
+static int check_name(const char *parameter, const char *nqn, struct gyre_error *err)
 {
 	if (strlen(nqn) > GYRE_NVME_NQN_MAX)
 		return gyre_fail(err, -EINVAL, "%s has %zu bytes, and an NQN at most %d", parameter,
 				 strlen(nqn), GYRE_NVME_NQN_MAX);
 	if (!utf8_is_valid(nqn))
 		return gyre_fail(err, -EINVAL, "%s is not valid UTF-8", parameter);
+	return *nqn ? 0
+		    : gyre_fail(err, -EINVAL, "%s is empty; an NQN starts with \"nqn.\"",
+				parameter);
+}
+
+int nvmf_nqn_check(const char *parameter, const char *nqn, struct gyre_error *err)
+{
+	int rc = check_name(parameter, nqn, err);
+
+	if (rc)
+		return rc;
 	if (strncmp(nqn, "nqn.", 4) != 0)
 		return gyre_fail(
 			err, -EINVAL,
@@ -236,7 +250,8 @@ static int rpc_create(struct gyre_call *call, void *args, struct gyre_error *err
 		options->max_namespaces = DEFAULT_NAMESPACES;
 
 	gyre_call_set_code(call, GYRE_RPC_INTERNAL_ERROR);
-	rc = nvmf_nqn_check("nqn", options->nqn, err) ?: nvmf_target_start(err);
+	rc = (options->any_name ? check_name : nvmf_nqn_check)("nqn", options->nqn, err)
+		     ?: nvmf_target_start(err);
 	if (rc)
 		return rc;
 	if (subsystem_count >= nvmf_settings.max_subsystems)

@@ -91,7 +91,7 @@ static bool is_absent(const struct gyre_param *param, const void *field)
 {
 	switch (param->type) {
 	case GYRE_PARAM_BOOL:
-		return false;
+		return param->own && param_load(param, field) == param_default(param);
 	case GYRE_PARAM_UINT:
 	case GYRE_PARAM_INT:
 		return param_load(param, field) == param_default(param) &&

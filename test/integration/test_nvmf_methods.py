@@ -329,3 +329,14 @@ def test_a_saved_config_recreates_the_target(
     )
     (tmp_path / "saved.json").write_text(text)
     assert state(start_target("-c", "saved.json")) == before
+
+
+def test_a_name_without_the_prefix_needs_any_name(tgt):
+    with pytest.raises(RpcError, match="does not start with"):
+        tgt.rpc("nvmf_create_subsystem", nqn="testnqn")
+    with pytest.raises(RpcError, match="is empty"):
+        tgt.rpc("nvmf_create_subsystem", nqn="", any_name=True)
+    tgt.rpc("nvmf_create_subsystem", nqn="testnqn", any_name=True)
+    assert tgt.rpc("nvmf_get_subsystems", nqn="testnqn")[0]["nqn"] == "testnqn"
+    tgt.rpc("nvmf_create_subsystem", nqn=NQN)
+    assert str(tgt.rpc("framework_get_config", name="nvmf")).count("any_name") == 1
