@@ -11,7 +11,8 @@ struct drain {
 	struct gyre_bdev_lane *reliefs[GYRE_MAX_CPUS];
 };
 
-void lane_emptied(struct gyre_bdev_lane *lane)
+/* Out of line, so that what is left of lane_put goes inline. */
+__attribute__((noinline)) void lane_emptied(struct gyre_bdev_lane *lane)
 {
 	struct gyre_bdev_lane *relieved = lane->relieved;
 

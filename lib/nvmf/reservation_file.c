@@ -81,7 +81,7 @@ static ssize_t read_image(const char *path, struct image *image, struct gyre_err
 		return errno == ENOENT ? 0 : gyre_fail_errno(err, "cannot open ptpl_file %s", path);
 	if (fstat(fd, &status) || !S_ISREG(status.st_mode))
 		size = gyre_fail(err, -EINVAL, "ptpl_file %s is not a regular file", path);
-	else if ((size = read(fd, image, sizeof(*image))) < 0)
+	else if (read(fd, image, sizeof(*image)) < 0)
 		size = gyre_fail_errno(err, "cannot read ptpl_file %s", path);
 	else
 		size = status.st_size;

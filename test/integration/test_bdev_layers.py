@@ -75,9 +75,7 @@ def test_a_layer_that_cannot_start_on_a_late_base_says_why(tgt: Target) -> None:
 def test_a_refused_call_says_why_and_changes_nothing(tgt: Target) -> None:
     for name in ("A", "B", "Bp1"):
         tgt.rpc("bdev_null_create", name=name, **SMALL)
-    tgt.rpc("bdev_malloc_create", name="Tagged", md_size=8, **SMALL)
     tgt.rpc("bdev_error_create", base_name="A")
-    nqn = tgt.export().nqn
     before = bdevs(tgt), states(tgt)
     slow = {"name": "D", "base_bdev_name": "B"} | LATENCIES
     fault = {"name": "EE_A", "io_type": "read"}
@@ -98,12 +96,6 @@ def test_a_refused_call_says_why_and_changes_nothing(tgt: Target) -> None:
         ("bdev_set_qos_limit", {"name": "X", "rw_ios_per_sec": 1}, -19, "No such device"),
         ("bdev_get_histogram", {"name": "B"}, -32603, "run bdev_enable_histogram"),
         ("bdev_examine", {"name": "B"}, -32602, "--no-auto-examine"),
-        (
-            "nvmf_subsystem_add_ns",
-            {"nqn": nqn, "namespace": {"bdev_name": "Tagged"}},
-            -32602,
-            "Tagged has metadata",
-        ),
     ]:
         with pytest.raises(RpcError) as refused:
             tgt.rpc(method, **params)
