@@ -180,9 +180,7 @@ static int check_name(const char *parameter, const char *nqn, struct gyre_error 
 				 strlen(nqn), GYRE_NVME_NQN_MAX);
 	if (!utf8_is_valid(nqn))
 		return gyre_fail(err, -EINVAL, "%s is not valid UTF-8", parameter);
-	return *nqn ? 0
-		    : gyre_fail(err, -EINVAL, "%s is empty; an NQN starts with \"nqn.\"",
-				parameter);
+	return 0;
 }
 
 int nvmf_nqn_check(const char *parameter, const char *nqn, struct gyre_error *err)

@@ -334,7 +334,7 @@ def test_a_saved_config_recreates_the_target(
 def test_a_name_without_the_prefix_needs_any_name(tgt):
     with pytest.raises(RpcError, match="does not start with"):
         tgt.rpc("nvmf_create_subsystem", nqn="testnqn")
-    with pytest.raises(RpcError, match="is empty"):
+    with pytest.raises(RpcError, match="must not be empty"):
         tgt.rpc("nvmf_create_subsystem", nqn="", any_name=True)
     tgt.rpc("nvmf_create_subsystem", nqn="testnqn", any_name=True)
     assert tgt.rpc("nvmf_get_subsystems", nqn="testnqn")[0]["nqn"] == "testnqn"
