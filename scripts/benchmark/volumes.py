@@ -4,16 +4,24 @@ import time
 from functools import partial
 
 from benchmark.machine import BenchError, quote
-from benchmark.programs import GYRE, SPDK, Call, Programs, Workload, parse_results, projects, ram_disk
+from benchmark.programs import (
+    GYRE,
+    Call,
+    Programs,
+    Workload,
+    parse_results,
+    projects,
+    ram_disk,
+)
 from benchmark.results import Bench, Sample, study
 
 KIB = 1 << 10
 VOLUME = "Store/Disk"
-VOLUME_MIB = 256
+VOLUME_MIB = 64
 MANY = 10_000
 
 # More than a run can write to, so that each write is to a place that has never had one.
-THIN_CLUSTER, THIN_CLUSTERS = 64 * KIB, 8 << 20
+THIN_MIB = 2 << 20
 
 
 def store(base: str, **params: object) -> Call:
@@ -25,11 +33,9 @@ def volume(mib: int, thin: bool, name: str = "Disk") -> Call:
     return "bdev_lvol_create", params
 
 
-def measure(
-    bench: Bench, project: str, calls: list[Call], target: str, load: Workload, *more: object
-) -> Sample:
+def measure(bench: Bench, project: str, calls: list[Call], target: str, load: Workload) -> Sample:
     machine = bench.setup.target
-    flags = (*load.flags(), "-t", bench.seconds, "-T", target, *more)
+    flags = (*load.flags(), "-t", bench.seconds, "-T", target)
     return parse_results(Programs(project, machine).bdevperf(machine.cores[:1], calls, *flags))
 
 
@@ -48,26 +54,26 @@ def volumes(bench: Bench) -> None:
 
 
 def measure_first_writes(bench: Bench, project: str, size: int) -> Sample:
-    """The base is RAM for the metadata, which the projects need different amounts of, then null."""
-    mib = THIN_CLUSTER * THIN_CLUSTERS >> 20
+    """The base is RAM for the metadata, and then a null bdev, so that no data is copied."""
     members = {"raid_level": "concat", "strip_size_kb": 1024, "base_bdevs": ["Ram", "Null"]}
     calls: list[Call] = [
-        ram_disk("Ram", 512 if project == SPDK else 2048),
-        ("bdev_null_create", {"name": "Null", "num_blocks": mib << 8, "block_size": 4096}),
+        ram_disk("Ram", 256),
+        ("bdev_null_create", {"name": "Null", "num_blocks": THIN_MIB << 8, "block_size": 4096}),
         ("bdev_raid_create", {"name": "Base", **members}),
-        store("Base", cluster_sz=THIN_CLUSTER, num_md_pages_per_cluster_ratio=1),
-        volume(mib, thin=True),
+        store("Base", num_md_pages_per_cluster_ratio=1),
+        volume(THIN_MIB, thin=True),
     ]
     sample = measure(bench, project, calls, VOLUME, Workload("write", size, 128))
-    if sample.figures["IOPS"] * bench.seconds * size > mib << 20:
+    if sample.figures["IOPS"] * bench.seconds * size > THIN_MIB << 20:
         raise BenchError(f"{project} came to the volume's end; use fewer --seconds")
     return sample
 
 
 @study("first-writes", standard=False)
 def first_writes(bench: Bench) -> None:
-    """Sequential first writes to a thin volume with clusters of 64 KiB, on one core at depth 128"""
-    for label, size in (("4 KiB", 4 * KIB), ("64 KiB, each to a new cluster", THIN_CLUSTER)):
+    """Sequential first writes to a thin volume with clusters of 4 MiB, on one core at depth 128"""
+    for size in (4 * KIB, 64 * KIB):
+        label = f"{size // KIB} KiB"
         measures = {p: partial(measure_first_writes, bench, p, size) for p in projects(bench)}
         bench.compare(label, measures)
 

@@ -181,7 +181,9 @@ def test_examine_finds_the_volumes_and_flushed_data_after_a_kill(
     assert read(io, 2 * CLUSTER) == (bytes(51200) + pattern(CLUSTER)).ljust(2 * CLUSTER, b"\0")
 
 
-def test_a_store_under_a_layer_waits_for_it(tgt: Target, start_target: Start, tmp_path: Path) -> None:
+def test_a_store_under_a_layer_waits_for_it(
+    tgt: Target, start_target: Start, tmp_path: Path
+) -> None:
     attach(tgt, tmp_path / "disk.img", 16)
     tgt.rpc("bdev_split_create", base_bdev="File", split_count=2)
     make_store(tgt, "Filep0")
@@ -222,7 +224,10 @@ def test_a_full_pool_fails_the_write_until_it_is_trimmed_emptied_or_grown(
     make_volume(store, "thin", 64)
     store.rpc("bdev_lvol_create", lvs_name="lvs", lvol_name="small", size=1)
     store.rpc(
-        "bdev_lvol_create", lvs_name="lvs", lvol_name="big", size=(free_clusters(store) - 1) * CLUSTER
+        "bdev_lvol_create",
+        lvs_name="lvs",
+        lvol_name="big",
+        size=(free_clusters(store) - 1) * CLUSTER,
     )
     io = queue_for(store, host, "lvs/thin")
 
@@ -312,7 +317,9 @@ def test_a_damaged_store_is_refused_by_name_and_left_untouched(tgt: Target, kept
     kept.write_bytes(damaged)
     attach(tgt, kept)
     assert volumes(tgt) == {} and 'the blobstore on bdev "File" is damaged' in tgt.log()
-    error = refusal(tgt, "bdev_lvol_create_lvstore", bdev_name="File", lvs_name="x", cluster_sz=4096)
+    error = refusal(
+        tgt, "bdev_lvol_create_lvstore", bdev_name="File", lvs_name="x", cluster_sz=4096
+    )
     assert error.code == -17 and kept.read_bytes() == damaged
 
 

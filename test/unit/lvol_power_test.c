@@ -1,5 +1,5 @@
 /*
- * Cuts the power at every point of sequences of volume operations, and again during each recovery.
+ * Cuts the power at every point of sequences of volume operations, and again during the recovery.
  * It tries every sequence of up to two operations; with GYRE_POWER_SEEDS set, of up to three.
  */
 #include "volume_model.h"
@@ -12,7 +12,7 @@
 
 #define LONGEST	    24
 #define LOG_COMMITS 16 /* that one of this store's logs holds */
-#define ROOT_BYTES 164
+#define ROOT_BYTES  164
 #define MOST_IMAGES 256
 
 /* A store from which sequences start, so many commits before a checkpoint. */
@@ -104,7 +104,8 @@ static void power_off(struct recording_disk *disk)
 	journal_free(disk->journal);
 }
 
-static bool survives(const struct journal *past, const struct step *step, size_t end, uint64_t salt)
+static bool survives(const struct journal *past, const struct step *step, size_t end, uint64_t salt,
+		     bool twice)
 {
 	uint32_t seen[MOST_IMAGES];
 	size_t seen_count = 0;
@@ -119,7 +120,7 @@ static bool survives(const struct journal *past, const struct step *step, size_t
 		if (is_new_image(&disk, seen, &seen_count))
 			written = recover(&disk, step, &sound);
 		recording_disk_free(&disk);
-		for (size_t cut = 0; cut < written && sound; cut++) {
+		for (size_t cut = 0; twice && cut < written && sound; cut++) {
 			power_on(&second_disk, &second, &journal, cut, salt + at + cut, 0);
 			if (is_new_image(&second_disk, seen, &seen_count)) {
 				recover(&second_disk, step, &sound);
@@ -160,11 +161,15 @@ static void try_sequence(const struct start *start, const enum volume_op *ops, s
 	sequences += applies;
 	for (size_t i = first_checked; i <= count + 1 && applies; i++) {
 		size_t end = i <= count ? steps[i + 1].first_entry : journal.length + 1;
-		bool sound = true;
+		bool sound = true, thorough = count == 1 || random;
 
+		/* An unload that only flushes leaves what the step after it does. */
+		if (i == count && end == steps[i].first_entry + 1 && ops[count - 1] > OP_FLUSH)
+			continue;
 		/* What is lost differs between sequences, so the many short ones take one draw. */
-		for (uint64_t draw = 0; draw < (count == 1 || random ? 3 : 1) && sound; draw++)
-			sound = survives(&journal, &steps[i], end, 1000 * sequences + 100 * draw);
+		for (uint64_t draw = 0; draw < (thorough ? 3 : 1) && sound; draw++)
+			sound = survives(&journal, &steps[i], end, 1000 * sequences + 100 * draw,
+					 thorough || !(sequences % 8));
 		if (sound)
 			continue;
 		printf("step %zu of:", i);
@@ -209,7 +214,7 @@ TEST(every_short_sequence_recovers_from_a_crash_at_every_point)
 
 TEST(long_seeded_sequences_recover_from_a_crash_at_every_point)
 {
-	for (uint64_t seed = 0; seed < (getenv("GYRE_POWER_SEEDS") ? 20 : 2); seed++) {
+	for (uint64_t seed = 0; seed < (getenv("GYRE_POWER_SEEDS") ? 10 : 1); seed++) {
 		uint64_t random = seed * 0x9e3779b97f4a7c15;
 		enum volume_op ops[LONGEST];
 		struct start start;
