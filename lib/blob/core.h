@@ -220,6 +220,13 @@ void blob_set_parent(struct gyre_blob *blob, struct gyre_blob *parent, uint32_t 
 void blob_hand_over(struct gyre_blob *origin, struct gyre_blob *snapshot);
 void blob_skip_parent(struct gyre_blob *blob);
 
+/* layout.c */
+uint64_t base_bytes(const struct gyre_bdev_handle *base);
+uint32_t base_count_layers(const struct gyre_bdev_handle *base);
+int label_set(char *label, size_t most, const char *what, const char *text, struct gyre_error *err);
+int root_plan(struct root *root, const struct gyre_bdev_handle *base,
+	      const struct gyre_blob_store_options *options, struct gyre_error *err);
+
 /* root.c */
 int root_read(struct gyre_bdev_handle *base, const char *type, struct root *root, int *stale_copy,
 	      unsigned int *damaged, struct gyre_error *err);

@@ -5,19 +5,6 @@
 #include <gyre/env.h>
 #include <gyre/log.h>
 #include <inttypes.h>
-#include <stdio.h>
-
-#define DEFAULT_CLUSTER_SIZE (4u << 20)
-/* A log has this much for each cluster, but no more than its share of a small one. */
-#define LOG_PER_CLUSTER 1024
-#define LOG_SHARE	256
-/* Where that share allows it, enough for some 30,000 blobs. */
-#define AMPLE_LOG_SIZE (4u << 20)
-
-static uint64_t base_bytes(const struct gyre_bdev_handle *base)
-{
-	return gyre_bdev_blocks(gyre_bdev_of(base)) * gyre_bdev_of(base)->info.block_size;
-}
 
 static int check_base(const struct gyre_bdev_handle *base, struct gyre_error *err)
 {
@@ -29,36 +16,6 @@ static int check_base(const struct gyre_bdev_handle *base, struct gyre_error *er
 			"bdev \"%s\" has blocks of %u bytes; a blobstore needs 512, 1024, 2048 or 4096, without interleaved metadata",
 			info->name, info->block_size);
 	return 0;
-}
-
-static int set_label(char *label, size_t most, const char *what, const char *text,
-		     struct gyre_error *err)
-{
-	size_t size = text ? strlen(text) : 0;
-
-	if (size > most)
-		return gyre_fail(err, -EINVAL, "the %s \"%.300s\" has %zu bytes, and may have %zu",
-				 what, text, size, most);
-	memset(label, 0, most + 1);
-	memcpy(label, text ? text : "", size);
-	return 0;
-}
-
-/*
- * What lies under a layer may show the store's root too: one member of a mirror, a device that a
- * write log has yet to be replayed to, or a split's whole disk. So the root notes how many such
- * layers it was made through, and a store is not written with fewer.
- */
-static uint32_t count_layers(const struct gyre_bdev_handle *base)
-{
-	uint32_t count = 0;
-
-	for (const struct gyre_bdev *bdev = gyre_bdev_of(base); bdev; bdev = bdev->bases[0]) {
-		if (gyre_blob_of(bdev) || !strcmp(bdev->driver.name, "dedup"))
-			break;
-		count += bdev->layer || !strcmp(bdev->driver.name, "raid");
-	}
-	return count;
 }
 
 static void store_free(struct gyre_blob_store *store)
@@ -112,62 +69,6 @@ static int store_start(struct gyre_blob_store *store, int rc, struct gyre_blob_s
 	return 0;
 }
 
-static int plan_layout(struct root *root, const struct gyre_bdev_handle *base, uint32_t percent,
-		       struct gyre_error *err)
-{
-	uint64_t cluster_size = root->cluster_size, bytes = base_bytes(base);
-	uint64_t clusters = bytes / cluster_size;
-	uint64_t log_size =
-		GYRE_MIN(GYRE_MAX(clusters * LOG_PER_CLUSTER, AMPLE_LOG_SIZE), bytes / LOG_SHARE);
-
-	log_size = GYRE_MIN(log_size, MAX_LOG_SIZE) * percent / 100;
-	/* Half of what a checkpoint may take is more than a map of every cluster. */
-	log_size = GYRE_MAX(log_size, clusters * sizeof(struct map_record) * 8 / 3);
-	root->log_size = GYRE_MIN(GYRE_MAX(log_size, MIN_LOG_SIZE), MAX_LOG_SIZE) / PAGE * PAGE;
-	/* The logs get the rest of their last cluster. */
-	log_size = (first_data_cluster(root) * cluster_size - GYRE_STORE_HEAD) / 2 / COPIES;
-	root->log_size = GYRE_MIN(log_size, MAX_LOG_SIZE) / PAGE * PAGE;
-
-	if (clusters <= first_data_cluster(root))
-		return gyre_fail(err, -ENOSPC,
-				 "bdev \"%s\" has %" PRIu64
-				 " bytes, and a store with clusters of %" PRIu64 " needs %" PRIu64
-				 "; use smaller clusters",
-				 base_name(base), bytes, cluster_size,
-				 (first_data_cluster(root) + 1) * cluster_size);
-	if (clusters > MAX_LOG_SIZE / 2 / sizeof(struct map_record))
-		return gyre_fail(err, -EINVAL,
-				 "bdev \"%s\" has %" PRIu64 " clusters of %" PRIu64
-				 " bytes, and a new store may have %zu; use larger clusters",
-				 base_name(base), clusters, cluster_size,
-				 MAX_LOG_SIZE / 2 / sizeof(struct map_record));
-	root->clusters = clusters;
-	return 0;
-}
-
-static int plan_root(struct root *root, const struct gyre_bdev_handle *base,
-		     const struct gyre_blob_store_options *options, struct gyre_error *err)
-{
-	uint32_t size = options->cluster_size ? options->cluster_size : DEFAULT_CLUSTER_SIZE;
-	int rc;
-
-	if (size < MIN_CLUSTER_SIZE || size > MAX_CLUSTER_SIZE || (size & (size - 1)))
-		return gyre_fail(err, -EINVAL,
-				 "a cluster size of %u is not a power of two between %u and %u",
-				 size, MIN_CLUSTER_SIZE, MAX_CLUSTER_SIZE);
-	*root = (struct root){ .cluster_size = size };
-	gyre_uuid_generate(&root->uuid);
-	root->layers = count_layers(base);
-	if (root->layers)
-		snprintf(root->top_layer, sizeof(root->top_layer), "%s",
-			 gyre_bdev_of(base)->driver.name);
-	if ((rc = set_label(root->type, GYRE_BLOB_TYPE_MAX, "type", options->type, err)) ||
-	    (rc = set_label(root->name, GYRE_BLOB_STORE_NAME_MAX, "name", options->name, err)))
-		return rc;
-	return plan_layout(root, base, options->metadata_percent ? options->metadata_percent : 100,
-			   err);
-}
-
 int gyre_blob_store_format(struct gyre_bdev_handle *base,
 			   const struct gyre_blob_store_options *given,
 			   struct gyre_blob_store **result, struct gyre_error *err)
@@ -183,7 +84,7 @@ int gyre_blob_store_format(struct gyre_bdev_handle *base,
 	if (!base->options.write)
 		return gyre_fail(err, -EROFS, "bdev \"%s\" is not open for writing",
 				 base_name(base));
-	if ((rc = check_base(base, err)) || (rc = plan_root(&root, base, &options, err)) ||
+	if ((rc = check_base(base, err)) || (rc = root_plan(&root, base, &options, err)) ||
 	    (!options.force && (rc = gyre_bdev_check_blank(base, err))) ||
 	    (rc = store_create(base, &root, &store, err)))
 		return rc;
@@ -220,7 +121,7 @@ int gyre_blob_store_load(struct gyre_bdev_handle *base, const char *type,
 	if ((rc = root_read(base, type, &root, &stale_copy, &damaged, err)) ||
 	    (rc = check_base(base, err)))
 		return rc;
-	if (base->options.write && count_layers(base) < root.layers)
+	if (base->options.write && base_count_layers(base) < root.layers)
 		return gyre_fail(
 			err, -ENXIO,
 			"the blobstore on bdev \"%s\" was made through a %s bdev; create that over it again, or else a passthru bdev in place of each of its %u layers",
@@ -263,7 +164,7 @@ int gyre_blob_store_rename(struct gyre_blob_store *store, const char *name, stru
 		return rc;
 	turn_take(&store->log_turn);
 	root = store->root;
-	rc = set_label(root.name, GYRE_BLOB_STORE_NAME_MAX, "name", name, err);
+	rc = label_set(root.name, GYRE_BLOB_STORE_NAME_MAX, "name", name, err);
 	if (!rc)
 		rc = log_commit(store, &(struct batch){ 0 }, &root, err);
 	turn_end(&store->log_turn);

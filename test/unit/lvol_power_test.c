@@ -161,7 +161,7 @@ static void try_sequence(const struct start *start, const enum volume_op *ops, s
 	sequences += applies;
 	for (size_t i = first_checked; i <= count + 1 && applies; i++) {
 		size_t end = i <= count ? steps[i + 1].first_entry : journal.length + 1;
-		bool sound = true, thorough = count == 1 || random;
+		bool sound = true, thorough = !first_checked;
 
 		/* An unload that only flushes leaves what the step after it does. */
 		if (i == count && end == steps[i].first_entry + 1 && ops[count - 1] > OP_FLUSH)
@@ -209,6 +209,17 @@ TEST(every_short_sequence_recovers_from_a_crash_at_every_point)
 	}
 	for (unsigned int i = 0; i < GYRE_ARRAY_SIZE(starts); i++)
 		journal_free(&starts[i].journal);
+	report();
+}
+
+/* The first write leaves nothing to commit, so only the flush of the base keeps the second. */
+TEST(a_flush_keeps_writes_to_clusters_that_were_committed_before)
+{
+	struct start start;
+
+	start_create(&start, LOG_COMMITS, false);
+	try_sequence(&start, (enum volume_op[]){ OP_WRITE_FUA, OP_WRITE, OP_FLUSH }, 3, 0, NULL);
+	journal_free(&start.journal);
 	report();
 }
 
