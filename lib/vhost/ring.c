@@ -126,7 +126,7 @@ struct vhost_request *virtqueue_pop(struct vhost_queue *queue)
 		return gyre_container_of(gyre_work_pop(&ring->recovered), struct vhost_request,
 					 work);
 	if (ring->next_available == ring->known_available) {
-		uint16_t available = __atomic_load_n(&ring->available->idx, __ATOMIC_ACQUIRE);
+		uint16_t available = __atomic_load_n(&ring->available->idx, __ATOMIC_SEQ_CST);
 
 		if (available == ring->next_available)
 			return NULL;
@@ -167,17 +167,16 @@ void virtqueue_push(struct virtqueue *ring, struct vhost_request *request, uint3
 	__atomic_store_n(&ring->used->idx, ++ring->next_used, __ATOMIC_RELEASE);
 }
 
+/* Either the guest sees the flag, or the next look at the ring sees its request. */
 void virtqueue_want_kicks(struct virtqueue *ring, bool wanted)
 {
-	ring->used->flags = wanted ? 0 : VRING_USED_F_NO_NOTIFY;
-	/* Either the guest sees the flag, or the next look at the ring sees its request. */
-	if (wanted)
-		__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	__atomic_store_n(&ring->used->flags, wanted ? 0 : VRING_USED_F_NO_NOTIFY, __ATOMIC_SEQ_CST);
 }
 
+/* The index is stored again for its order: either the guest sees it, or this sees it asleep. */
 bool virtqueue_wants_interrupt(const struct virtqueue *ring)
 {
-	/* Either the guest sees the used index, or this sees that it has gone to sleep. */
-	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	return !(ring->available->flags & VRING_AVAIL_F_NO_INTERRUPT);
+	__atomic_store_n(&ring->used->idx, ring->next_used, __ATOMIC_SEQ_CST);
+	return !(__atomic_load_n(&ring->available->flags, __ATOMIC_SEQ_CST) &
+		 VRING_AVAIL_F_NO_INTERRUPT);
 }
