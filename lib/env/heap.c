@@ -20,10 +20,13 @@ static struct heap {
 
 static void *eal_init(void *result)
 {
-	/* Gyre maps the memory and drives the devices itself, so the EAL needs no privilege. */
+	/*
+	 * Gyre maps the memory and drives the devices itself, so the EAL needs no privilege. Its
+	 * own heap holds only what the vhost library keeps for each connection.
+	 */
 	static char lcores[32];
 	static char *argv[] = { "gyre",		  "--no-pci", "--no-huge", "--no-shconf",
-				"--no-telemetry", "-m",	      "2",	   "--log-level=*:error",
+				"--no-telemetry", "-m",	      "8",	   "--log-level=*:error",
 				lcores,		  NULL };
 
 	snprintf(lcores, sizeof(lcores), "--lcores=0@%d", sched_getcpu());
