@@ -10,11 +10,11 @@ import pytest
 from nvme_host import Load, pattern, spec
 from nvme_host.disk import TWO_CORES
 from rpc_clients import GYRE, SPDK, client
-from support import RpcError, wait_until
+from stores import MIB, add_file, refusal, saved
+from support import wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
 
-MIB = 1 << 20
 MIRROR = {"name": "R", "raid_level": "raid1", "base_bdevs": ["A", "B"]}
 STRIPE = MIRROR | {"raid_level": "raid0", "strip_size_kb": 64}
 
@@ -26,9 +26,7 @@ def add_ram(tgt, *names, mib=4, block=512):
 
 def add_files(tgt, folder, *names):
     for name in names:
-        with (folder / name).open("ab") as file:
-            file.truncate(4 * MIB)
-        tgt.rpc("bdev_aio_create", name=name, filename=str(folder / name), block_size=512)
+        add_file(tgt, folder / name)
 
 
 def array(tgt):
@@ -38,17 +36,6 @@ def array(tgt):
 
 def members(tgt):
     return [member["name"] for member in array(tgt)["base_bdevs_list"] if member["is_configured"]]
-
-
-def saved(tgt):
-    config = tgt.rpc("framework_get_config", name="bdev")
-    return [call["params"] for call in config if call["method"] == "bdev_raid_create"]
-
-
-def refusal(tgt, method, **params):
-    with pytest.raises(RpcError) as caught:
-        tgt.rpc(method, **params)
-    return caught.value
 
 
 @pytest.mark.parametrize("script", [GYRE, SPDK], ids=["gyre", "spdk"])
@@ -107,7 +94,7 @@ def test_a_stripe_waits_for_its_members_follows_their_size_and_ends_with_one(tgt
     assert [found["name"] for found in tgt.rpc("bdev_raid_get_bdevs", category="configuring")] == [
         "R"
     ]
-    assert saved(tgt)[0]["base_bdevs"] == ["A", "B"]
+    assert saved(tgt, "bdev_raid_create")[0]["base_bdevs"] == ["A", "B"]
     for name in "BA":
         assert array(tgt)["state"] == "configuring"
         tgt.rpc("bdev_null_create", name=name, num_blocks=2048, block_size=512)
@@ -116,7 +103,11 @@ def test_a_stripe_waits_for_its_members_follows_their_size_and_ends_with_one(tgt
         tgt.rpc("bdev_null_resize", name=name, new_size=mib)
     wait_until(lambda: tgt.rpc("bdev_get_bdevs", name="R")[0]["num_blocks"] == 8192, "growth")
     tgt.rpc("bdev_null_delete", name="A")
-    assert (array(tgt)["state"], members(tgt), saved(tgt)) == ("offline", ["B"], [])
+    assert (array(tgt)["state"], members(tgt), saved(tgt, "bdev_raid_create")) == (
+        "offline",
+        ["B"],
+        [],
+    )
     tgt.rpc("bdev_null_delete", name="B")
     assert tgt.rpc("bdev_raid_get_bdevs", category="all") == []
 
@@ -177,7 +168,11 @@ def test_a_killed_mirror_comes_back_whole_and_a_stopped_one_clean(start_target, 
     assert array(tgt)["state"] == "configuring"
     add_files(tgt, tmp_path, "A")
     wait_until(lambda: "process" not in array(tgt), "the resync")
-    assert (array(tgt)["uuid"], members(tgt), saved(tgt)) == (identity, ["A", "B"], [])
+    assert (array(tgt)["uuid"], members(tgt), saved(tgt, "bdev_raid_create")) == (
+        identity,
+        ["A", "B"],
+        [],
+    )
     data = (tmp_path / "A").read_bytes()[MIB:]
     assert data == (tmp_path / "B").read_bytes()[MIB:]
     load.verify(data)
@@ -251,7 +246,7 @@ def test_a_replacement_for_a_mirror_that_has_yet_to_start_is_rebuilt(tgt, tmp_pa
         tgt.rpc("bdev_raid_remove_base_bdev", name="B")
     add_files(tgt, tmp_path, "Blank")
     tgt.rpc("bdev_raid_add_base_bdev", raid_bdev="R", base_bdev="Blank")
-    early = saved(tgt)
+    early = saved(tgt, "bdev_raid_create")
     add_files(tgt, tmp_path, "A")
     assert array(tgt)["state"] == "online"
     wait_until(lambda: "process" not in array(tgt), "the rebuild")
@@ -275,3 +270,19 @@ def test_a_reset_that_aborts_a_mirrors_own_io_costs_it_no_member(tgt, host, io_t
         wait_until(lambda: "process" not in array(tgt), "the rebuild, which ends with a flush")
     assert members(tgt) == ["A", "EE_B"]
     assert any(tgt.rpc("bdev_get_iostat", name="EE_B")["bdevs"][0]["io_error"].values())
+
+
+def test_a_restart_does_not_take_an_emptied_ram_disk_for_a_member(start_target, host, tmp_path):
+    tgt, data = start_target("--state", tmp_path / "state"), pattern(512)
+    add_ram(tgt, "A", "C", "D")
+    add_files(tgt, tmp_path, "B")
+    tgt.rpc("bdev_raid_create", **MIRROR)
+    tgt.rpc("bdev_raid_create", **STRIPE | {"name": "S", "base_bdevs": ["C", "D"]}, superblock=True)
+    export = tgt.export("R")
+    host.connect(export).io_queue().run(spec.write(0, data))
+    tgt.kill()
+
+    tgt = start_target("--state", tmp_path / "state")
+    arrays = tgt.rpc("bdev_raid_get_bdevs", category="online")
+    assert {a["name"]: a["num_base_bdevs_discovered"] for a in arrays} == {"R": 1, "S": 2}
+    assert host.connect(export).io_queue().run(spec.read(0, 512)).data == data

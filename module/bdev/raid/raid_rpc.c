@@ -143,7 +143,17 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 GYRE_METHOD(bdev_raid_create, rpc_create, create_params,
 	    "Creates a RAID 0, RAID 1 or concat array, which starts when its members exist");
 
-/* One with a superblock comes back from its members. One that is offline has lost data. */
+/* Whether a restart that loads what this writer saves finds that member empty. */
+static bool returns_empty(const struct raid_member *member, const struct gyre_json_writer *writer)
+{
+	return gyre_rpc_saves_state(writer) && member->handle &&
+	       handle_info(member->handle)->fleeting;
+}
+
+/*
+ * One with a superblock comes back from its members, if any of them lasts. One that is offline has
+ * lost data.
+ */
 void raid_save(const struct raid *raid, struct gyre_json_writer *writer)
 {
 	char vacant[RAID_MAX_MEMBERS][sizeof(VACANT) + 10];
@@ -157,14 +167,20 @@ void raid_save(const struct raid *raid, struct gyre_json_writer *writer)
 		.superblock = raid->superblock,
 	};
 	uint32_t current = 0;
+	bool lasts = false;
 
-	if (raid->established && (raid->superblock || !raid->bdev))
-		return;
 	if (raid->mirror)
 		current = raid->bdev ? mirror_roles(raid->mirror).in_sync
 				     : mirror_founders(raid->mirror);
+	for (unsigned int slot = 0; slot < raid->count; slot++)
+		if (!raid->mirror || current & slot_bit(slot))
+			lasts |= !returns_empty(&raid->members[slot], writer);
+	if (raid->established && (!raid->bdev || (raid->superblock && lasts)))
+		return;
 	for (unsigned int slot = 0; slot < raid->count; slot++) {
-		bool stale = raid->mirror && !(current & slot_bit(slot));
+		bool emptied =
+			raid->established && lasts && returns_empty(&raid->members[slot], writer);
+		bool stale = raid->mirror && (emptied || !(current & slot_bit(slot)));
 
 		snprintf(vacant[slot], sizeof(vacant[slot]), VACANT "%u", slot);
 		names[slot] = stale || !raid->members[slot].name ? vacant[slot]
