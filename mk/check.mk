@@ -14,7 +14,7 @@ TIDY_STAMPS := $(patsubst %,$(B)/lint/%.tidy,$(filter-out %.h $(LEFT_OUT),$(C_FI
 
 PYTEST = GYRE_BUILD=$(B) PYTHONDONTWRITEBYTECODE=1 $(VENV)/bin/pytest
 
-.PHONY: venv test test-moves test-guest test-ceph test-iscsi lint lint-format lint-python lint-shell format
+.PHONY: venv test test-moves test-power test-guest test-ceph test-iscsi lint lint-format lint-python lint-shell format
 
 venv: $(VENV)/requirements.txt
 
@@ -28,6 +28,9 @@ test: all unit-programs venv
 # For a TSan build: a queue that moves and keeps something of its old core's seldom fails otherwise.
 test-moves: $(B)/bin/nvmf_tgt venv
 	$(PYTEST) test/integration/test_tcp_tuning.py $(PYTEST_FLAGS)
+
+test-power: $(filter %_power_test,$(UNIT_TESTS)) venv
+	GYRE_POWER_SEEDS=2 $(PYTEST) -n auto --timeout=900 test/unit -k power_test $(PYTEST_FLAGS)
 
 # Not in parallel: each file's tests share a guest.
 test-guest: all fio-engines $(B)/test/drive venv

@@ -2,7 +2,7 @@
 # Installs what is missing, builds, lints and runs every test.
 #
 # usage: scripts/test.sh [STAGE]...
-# The stages are lint, default, asan, tsan, iscsi, ceph, guest and demo; without any, all run.
+# The stages are lint, default, asan, tsan, power, iscsi, ceph, guest and demo; without any, all run.
 # With CI set in the environment, a skipped test counts as a failure.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -43,6 +43,7 @@ print(len(cases), sum(bool(c & {"failure", "error"}) for c in cases), sum("skipp
 
 stage_lint() { check lint "${make[@]}" --keep-going --output-sync lint; }
 stage_default() { suite default build test; }
+stage_power() { suite power build test-power; }
 stage_ceph() { suite ceph build test-ceph; }
 stage_guest() { suite guest build test-guest; }
 stage_demo() { check demo scripts/demo.sh --seconds 1; }
@@ -66,7 +67,7 @@ stage_tsan() {
 	suite tsan build/tsan test-moves
 }
 
-(($#)) || set -- lint default asan tsan iscsi ceph guest demo
+(($#)) || set -- lint default asan tsan power iscsi ceph guest demo
 for stage; do
 	declare -F "stage_$stage" >/dev/null || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
 done

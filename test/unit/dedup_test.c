@@ -300,3 +300,36 @@ TEST(a_map_that_lies_with_a_right_checksum_is_refused)
 	free(good);
 	tear_down();
 }
+
+TEST(a_power_cut_in_a_forced_format_leaves_the_old_store_whole_or_gone)
+{
+	size_t from;
+
+	free(make_small_store());
+	recording_disk_plug(&disk);
+	bdev_remove("D");
+	from = journal.length;
+	rpc_require("bdev_dedup_create",
+		    "{'name': 'New', 'base_bdev_name': 'Disk0', 'size_in_mib': 2, 'force': true}");
+	bdev_remove("New");
+	unplug();
+	for (size_t trial = 16 * from; trial < 16 * journal.length; trial++) {
+		struct recording_disk after;
+		struct journal next;
+
+		journal_init(&next, &journal, trial / 16, trial);
+		recording_disk_init(&after, &next, 0, disk.blocks);
+		recording_disk_plug(&after);
+		if (bdev_exists("D")) {
+			struct gyre_bdev_handle *old = bdev_open_for_writing("D");
+
+			CHECK(page_holds(old, 0, 1) && page_holds(old, 400, 2));
+			bdev_finish(old);
+		} else if (bdev_exists("New")) {
+			bdev_remove("New");
+		}
+		recording_disk_free(&after);
+		journal_free(&next);
+	}
+	tear_down();
+}

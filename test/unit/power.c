@@ -337,10 +337,13 @@ void power_cut_every_sequence(const struct power_subject *subject)
 {
 	uint64_t count = 1;
 
-	for (unsigned int length = 0; length <= (power_seeds() > 1 ? 3 : 2); length++) {
+	/* Nothing else cuts the formatting, so that gets several seeds. */
+	for (uint64_t seed = 0; seed < (subject->cut_formatting ? 6 : 1); seed++)
+		cut_sequence(subject, 0, seed);
+	for (unsigned int length = 1; length <= (power_seeds() > 1 ? 3 : 2); length++) {
+		count *= subject->op_count;
 		for (uint64_t number = 0; number < count; number++)
 			cut_sequence(subject, length, number);
-		count *= subject->op_count;
 	}
 }
 
@@ -372,7 +375,9 @@ static bool crash_and_cut(const struct power_subject *subject, size_t entries)
 	stop(run);
 	run->life.journal.dies_at = SIZE_MAX;
 	from = run->life.journal.length;
-	recover(run);
+	/* What it serves may lie in a cache, until a flush. */
+	REQUIRE(start(run) && !bdev_run(run->handle, GYRE_BDEV_FLUSH, 0, 0, 0, NULL));
+	observe(run);
 	end = run->life.journal.length;
 	stop(run);
 	for (size_t cut = from; cut <= end; cut++)

@@ -1,9 +1,11 @@
 /* Cuts a mirror's power at every point of a history, and again during the recovery. */
+#include "layer_support.h"
+#include "power.h"
 #include "raid_support.h"
 
+#include <gyre/bdev_store.h>
 #include <gyre/log.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Writes go to a few spots, so that they overwrite each other. One spans two regions. */
@@ -162,7 +164,7 @@ static void cut_everywhere(unsigned int members, uint64_t seed, unsigned int str
 
 		rig_init(&first, &history.rig.journal, cut, seed + cut);
 		recover(&history, cut, &first);
-		if (!seeded_pick(&history.random, 3)) {
+		if (power_seeds() > 1 || !seeded_pick(&history.random, 3)) {
 			rig_init(&second, &first.journal,
 				 seeded_pick(&history.random, first.journal.length), seed - cut);
 			recover(&history, cut, &second);
@@ -173,22 +175,78 @@ static void cut_everywhere(unsigned int members, uint64_t seed, unsigned int str
 	rig_free(&history.rig);
 }
 
-/* GYRE_POWER_SEEDS=N tries that many histories. */
-static uint64_t seeds(void)
-{
-	const char *count = getenv("GYRE_POWER_SEEDS");
-
-	return count ? strtoul(count, NULL, 0) : 1;
-}
-
 TEST(two_members_survive_a_power_cut_at_any_point)
 {
-	for (uint64_t seed = 0; seed < seeds(); seed++)
+	for (uint64_t seed = 0; seed < power_seeds(); seed++)
 		cut_everywhere(2, seed, 1);
 }
 
 TEST(three_members_survive_a_power_cut)
 {
-	for (uint64_t seed = 0; seed < seeds(); seed++)
-		cut_everywhere(3, seed, seeds() > 1 ? 1 : 5);
+	for (uint64_t seed = 0; seed < power_seeds(); seed++)
+		cut_everywhere(3, seed, power_seeds() > 1 ? 1 : 5);
+}
+
+/* The rest put a small mirror through the sequences that the other layers go through. */
+#define SMALL_BLOCKS 64
+
+static bool small_start(struct life *life, bool may_format)
+{
+	recording_disk_plug(&life->disks[0]);
+	recording_disk_plug(&life->disks[1]);
+	if (may_format)
+		rpc_require("bdev_raid_create",
+			    "{'name': 'P', 'raid_level': 'raid1', 'superblock': true,"
+			    " 'base_bdevs': ['Disk0', 'Disk1']}");
+	if (!bdev_exists(POWER_BDEV))
+		return false;
+	array_await_members(2);
+	return true;
+}
+
+static void small_stop(struct life *life)
+{
+	if (array_number("num_base_bdevs") >= 0)
+		rpc_require("bdev_raid_delete", "{'name': 'P'}");
+}
+
+static void rot_superblocks(struct life *life, uint64_t *random)
+{
+	for (unsigned int disk = 0; disk < 2; disk++)
+		life->disks[disk].data[seeded_pick(random, 2) * GYRE_STORE_SECOND_COPY +
+				       seeded_pick(random, 4096)] ^= 1 << seeded_pick(random, 8);
+}
+
+static void compare_members(struct life *life, unsigned int filled)
+{
+	CHECK(!memcmp(life->disks[0].data + DATA_OFFSET * RECORDING_BLOCK,
+		      life->disks[1].data + DATA_OFFSET * RECORDING_BLOCK,
+		      SMALL_BLOCKS * RECORDING_BLOCK));
+}
+
+static const struct power_op small_ops[] = {
+	{ POWER_WRITE, 0, 2, 0 }, { POWER_WRITE_FUA, 0, 1, 0 }, { POWER_ZEROES, 0, 1, 0 },
+	{ .kind = POWER_FLUSH },  { .kind = POWER_RESTART },
+};
+
+static const struct power_subject small_mirror = {
+	.disks = 2,
+	.disk_blocks = DATA_OFFSET + SMALL_BLOCKS,
+	.spots = { 0, 1, 5 },
+	.ops = small_ops,
+	.op_count = GYRE_ARRAY_SIZE(small_ops),
+	.start = small_start,
+	.stop = small_stop,
+	.rot = rot_superblocks,
+	.audit = compare_members,
+};
+
+TEST(every_short_sequence_survives_a_power_cut_at_any_point)
+{
+	power_cut_every_sequence(&small_mirror);
+}
+
+TEST(a_crash_of_the_process_and_then_a_power_cut_lose_nothing)
+{
+	power_cut_after_a_crash(&small_mirror);
 }

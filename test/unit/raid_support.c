@@ -1,6 +1,8 @@
 /* The rig that tests of RAID share. */
 #include "raid_support.h"
 
+#include "layer_support.h"
+
 #include <gyre/bdev_layer.h>
 
 void rig_init(struct rig *rig, const struct journal *before, size_t cut, uint64_t seed)
@@ -46,9 +48,7 @@ char *rig_block(const struct rig *rig, unsigned int disk, uint64_t lba)
 
 bool array_is_online(void)
 {
-	GYRE_CONTROL_SCOPE;
-
-	return gyre_bdev_find("R", NULL);
+	return bdev_exists("R");
 }
 
 static struct gyre_json *list_arrays(void)
