@@ -322,3 +322,41 @@ def test_an_engine_hides_gyre_and_dpdk_from_the_programs_that_load_it(engine):
     assert [line.split()[-1] for line in listing.splitlines()] == ["ioengine"]
     assert "librte" not in subprocess.check_output(["ldd", FILES[engine]], text=True)
     subprocess.run(["true"], env=os.environ | environment(engine), check=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [
+        ("bdev_dedup_create", {"size_in_mib": 4}),
+        ("bdev_wlog_create", {"log_path": "log", "log_size_mib": 1}),
+    ],
+    ids=["dedup", "wlog"],
+)
+def test_verify_passes_on_a_layer_and_again_once_it_is_reloaded(start, tmp_path, method, params):
+    (tmp_path / "base").write_bytes(bytes(2 * SIZE))
+    config = write_config(
+        tmp_path / "bdev.json",
+        ("bdev_aio_create", {"name": "Base", "filename": "base", "block_size": 512}),
+        (method, {"name": "Layer", "base_bdev_name": "Base", **params}),
+    )
+    jobs = f"""thread=1
+        spdk_json_conf={config}
+        filename=Layer
+        {VERIFY}
+        rw=randwrite
+        iodepth=32
+        size=2m
+        {{}}
+        [distinct]
+        bsrange=4k-256k
+        fsync=8
+        [alike]
+        offset=2m
+        bs=8k
+        verify=pattern
+        verify_pattern=0x0123456789abcdef
+        """
+    for job in start("spdk_bdev", jobs.format("")).finish().jobs:
+        assert moved(job) == [2 * MIB, 2 * MIB]
+    for job in start("spdk_bdev", jobs.format("verify_only=1")).finish().jobs:
+        assert job["read"]["io_bytes"] == 2 * MIB
