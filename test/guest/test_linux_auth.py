@@ -115,7 +115,9 @@ def test_linuxs_target_passes_the_right_keys(
     guest: Guest, nvmet: Export, keys: list[str], tmp_path: Path
 ):
     for digest, group in CHOICES:
-        guest.run(f"cd {HOST}; echo -n 'hmac({digest})' >dhchap_hash; echo -n {group} >dhchap_dhgroup")
+        guest.run(
+            f"cd {HOST}; echo -n 'hmac({digest})' >dhchap_hash; echo -n {group} >dhchap_dhgroup"
+        )
         perf(nvmet, tmp_path, keys[: 1 if group == "null" else 2])
     assert guest.attempt("cmp -n 4096 /dev/shm/locked /dev/zero")[0] == 1
 

@@ -317,7 +317,7 @@ def test_discovery_can_demand_authentication(host: Host, disk: Disk):
 
 def test_the_strongest_allowed_hash_and_group_are_chosen(tgt: Target, host: Host):
     member = enrol(host, serve(with_transport(tgt)))
-    with pytest.raises(RpcError, match="md5.*sha256 sha384 sha512"):
+    with pytest.raises(RpcError, match=r"md5.*sha256 sha384 sha512"):
         tgt.rpc("nvmf_set_config", dhchap_digests=["md5"])
     groups = ["ffdhe2048", "ffdhe3072"]
     tgt.rpc("nvmf_set_config", dhchap_digests=["sha256", "sha384"], dhchap_dhgroups=groups)

@@ -250,6 +250,8 @@ def test_the_driver_verifies_large_transfers_through_full_sockets(
         "bdev_nvme_attach_controller": attach,
     }
     config = [{"method": method, "params": params} for method, params in calls.items()]
-    (tmp_path / "c").write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]}))
+    (tmp_path / "c").write_text(
+        json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]})
+    )
     load = ("-w", "verify", "-q", 16, "-o", 131072, "-t", 0.5)
     assert total(run("bdevperf", "-c", "c", "-r", "rpc.sock", *load, cwd=tmp_path).stdout)[0] > 0
