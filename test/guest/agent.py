@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,21 @@ def wait(job: int, timeout: float, interrupt: bool) -> tuple[int | None, str]:
     return status, output_path(job).read_text(errors="replace")
 
 
+def exchange(path: str, request: str, timeout: float) -> tuple[bool, str]:
+    """Whether a Unix socket answered, and with what. Starting a process costs far more."""
+    try:
+        with socket.socket(socket.AF_UNIX) as peer:
+            peer.settimeout(timeout)
+            peer.connect(path)
+            peer.sendall(request.encode())
+            peer.shutdown(socket.SHUT_WR)
+            return True, peer.makefile().read()
+    except OSError as error:
+        return False, str(error)
+
+
 def main() -> None:
-    operations: dict[str, Any] = {"start": start, "wait": wait}
+    operations: dict[str, Any] = {"start": start, "wait": wait, "exchange": exchange}
     port = os.open(glob.glob("/dev/vport*p4")[0], os.O_RDWR)
     with open(port) as requests, open(port, "w", closefd=False) as replies:
         for line in requests:

@@ -68,6 +68,12 @@ class Guest:
         assert status == 0, f"{script}\nexited with {status}:\n{output}"
         return output
 
+    def exchange(self, path: str, request: str) -> str:
+        """Send text to a Unix socket in the guest, and return all that comes back."""
+        answered, reply = self._ask("exchange", path, request, COMMAND_TIMEOUT)
+        assert answered, f"{path}: {reply}"
+        return str(reply)
+
     def check_kernel_log(self, expected: str = "") -> None:
         """Fail on what the kernel has said of storage, at warning level or above, since the last
         check: Linux retries and reconnects, which hides a peer's faults from the test itself."""

@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import shlex
 import struct
 import subprocess
 from collections import Counter
@@ -86,6 +85,15 @@ def verify_through_windows(guest, workload):
     return int(re.search(r"closed (\d+) windows", verify(guest, workload, env=WINDOWS))[1])
 
 
+def rpc(guest, socket, method, /, **params):
+    """Call a program that runs in the guest."""
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+    reply = json.loads(guest.exchange(socket, request))
+    if "error" in reply:
+        raise RpcError(method, reply["error"])
+    return reply["result"]
+
+
 class GuestTarget:
     """An nvmf_tgt in the guest."""
 
@@ -98,11 +106,7 @@ class GuestTarget:
         self.pid = int(guest.run(f"pgrep -f '^[^ ]*nvmf_tgt -r {self.socket}( |$)'"))
 
     def rpc(self, method, **params):
-        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        reply = json.loads(self.guest.run(f"socat -t60 - {self.socket} <<<{shlex.quote(request)}"))
-        if "error" in reply:
-            raise RpcError(method, reply["error"])
-        return reply["result"]
+        return rpc(self.guest, self.socket, method, **params)
 
     def serve(self, *addresses, bdev="malloc", subsystem=None, **transport):
         """Export 4 MiB as NQN."""
