@@ -222,8 +222,8 @@ void nvme_controller_remove(struct nvme_controller *controller);
 /* Waits until nobody else has it. -ENODEV if it was removed meanwhile. */
 int nvme_controller_take(struct nvme_controller *controller, struct gyre_error *err);
 void nvme_controller_give(struct nvme_controller *controller);
-/* Has a control task attend to it. Any thread. */
-void nvme_controller_wake(void *controller);
+/* Has a control task attend to a controller. Any thread. */
+void nvme_controller_wake(void *arg);
 
 /* recovery.c. The caller has taken the controller. */
 

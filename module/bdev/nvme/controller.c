@@ -25,25 +25,34 @@ static void put(struct nvme_controller *controller)
 	free(controller);
 }
 
-int nvme_controller_take(struct nvme_controller *controller, struct gyre_error *err)
+static void claim(struct nvme_controller *controller)
 {
-	controller->references++;
 	while (controller->taken)
 		gyre_control_wait(GYRE_NEVER);
-	if (!controller->removed) {
-		controller->taken = true;
-		return 0;
-	}
-	gyre_error_set(err, -ENODEV, "controller \"%s\" has been detached", controller->name);
-	put(controller);
-	return -ENODEV;
+	controller->taken = true;
+}
+
+static void unclaim(struct nvme_controller *controller)
+{
+	controller->taken = false;
+	gyre_control_notify();
 }
 
 void nvme_controller_give(struct nvme_controller *controller)
 {
-	controller->taken = false;
-	gyre_control_notify();
+	unclaim(controller);
 	put(controller);
+}
+
+int nvme_controller_take(struct nvme_controller *controller, struct gyre_error *err)
+{
+	controller->references++;
+	claim(controller);
+	if (!controller->removed)
+		return 0;
+	gyre_error_set(err, -ENODEV, "controller \"%s\" has been detached", controller->name);
+	nvme_controller_give(controller);
+	return -ENODEV;
 }
 
 static bool belongs_to(const struct nvme_address *address, const void *controller)
@@ -57,14 +66,15 @@ static void run_task(struct gyre_work *work)
 	struct gyre_error err;
 	bool stays;
 
-	if (nvme_controller_take(controller, NULL)) {
-		put(controller); /* the reference that its removal left */
+	claim(controller);
+	if (controller->removed) {
+		nvme_controller_give(controller); /* with the reference that its removal left */
 		return;
 	}
+	controller->references++;
 	controller->task_started = false;
 	stays = nvme_controller_attend(controller);
-	controller->references++;
-	nvme_controller_give(controller);
+	unclaim(controller);
 	if (!stays && nvme_detach(controller->group, belongs_to, controller, &err) &&
 	    err.code != -ENODEV && err.code != -ENXIO)
 		gyre_log(GYRE_LOG_ERROR, "%s", err.message);
@@ -79,7 +89,7 @@ void nvme_controller_wake(void *arg)
 		gyre_task_start(&controller->task);
 }
 
-/* The caller has taken it, and this gives it. */
+/* The caller has claimed it. */
 static void tear_down(struct nvme_controller *controller)
 {
 	controller->closing = true;
@@ -94,15 +104,15 @@ static void tear_down(struct nvme_controller *controller)
 	gyre_list_for_each_safe(struct nvme_address, address, &controller->addresses, link)
 		nvme_address_free(address);
 	controller->removed = true;
+	unclaim(controller);
 	/* The group's reference goes to a task that is pending, since a reactor can take none. */
 	if (!controller->task_started)
-		controller->references--;
-	nvme_controller_give(controller);
+		put(controller);
 }
 
 void nvme_controller_remove(struct nvme_controller *controller)
 {
-	nvme_controller_take(controller, NULL);
+	claim(controller);
 	tear_down(controller);
 }
 
@@ -186,7 +196,7 @@ int nvme_controller_create(struct nvme_group *group, struct nvme_address *addres
 	gyre_list_append(&nvme_controllers, &controller->link);
 	group->controllers[slot] = controller;
 
-	nvme_controller_take(controller, NULL);
+	claim(controller);
 	rc = connect_first(controller, err);
 	if (rc) {
 		tear_down(controller);
@@ -194,6 +204,6 @@ int nvme_controller_create(struct nvme_group *group, struct nvme_address *addres
 	}
 	controller->attached = true;
 	*result = controller;
-	nvme_controller_give(controller);
+	unclaim(controller);
 	return 0;
 }

@@ -58,7 +58,8 @@ extern const struct gyre_object_class nvme_discovery_class;
 /* Takes args, a gyre_args_copy. The caller gets a reference to the result's object. */
 int nvme_discovery_start(struct nvme_discovery_args *args, const struct gyre_nvme_trid *trid,
 			 struct nvme_discovery **result, struct gyre_error *err);
-void nvme_discovery_wake(void *discovery);
+/* Has a control task make a round of a discovery. Any thread. */
+void nvme_discovery_wake(void *arg);
 /* What it attaches a service or a subsystem with, but for the name and the address. */
 struct nvme_attach_args nvme_discovery_attach_args(const struct nvme_discovery *discovery);
 

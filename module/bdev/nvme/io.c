@@ -52,6 +52,15 @@ static void add_metadata(struct command *command)
 	};
 }
 
+static void arrange_flush(struct nvme_queue *queue)
+{
+	queue->fast = true;
+	if (!queue->flush_deferred) {
+		queue->flush_deferred = true;
+		gyre_defer_flush(&queue->flush);
+	}
+}
+
 void nvme_queue_start(struct nvme_queue *queue, struct nvme_path *path,
 		      struct gyre_bdev_request *io)
 {
@@ -79,12 +88,7 @@ void nvme_queue_start(struct nvme_queue *queue, struct nvme_path *path,
 	if (path->ns.metadata_size && io->op != GYRE_BDEV_UNMAP && io->op != GYRE_BDEV_FLUSH)
 		add_metadata(command);
 	gyre_nvme_submit(queue->qpair, request);
-
-	queue->fast = true;
-	if (!queue->flush_deferred) {
-		queue->flush_deferred = true;
-		gyre_defer_flush(&queue->flush);
-	}
+	arrange_flush(queue);
 }
 
 static void hold_for_reset(struct nvme_queue *queue, bool disconnect)
@@ -111,6 +115,14 @@ void nvme_queue_ask_for_reset(struct nvme_queue *queue)
 static __attribute__((noinline)) void submit_any(struct nvme_route *route,
 						 struct gyre_bdev_request *io)
 {
+	struct nvme_queue *queue = route->direct;
+
+	if (queue->state == QUEUE_UP && queue->free && io->op <= GYRE_BDEV_WRITE && !io->flags) {
+		arrange_flush(queue);
+		gyre_nvme_submit(queue->qpair,
+				 &take_command(queue, route->ns, io, io->op)->request);
+		return;
+	}
 	*attempt_of(io) = (struct attempt){ .route = route };
 	for (unsigned int slot = 0; io->op == GYRE_BDEV_RESET && slot < NVME_SLOTS; slot++) {
 		const struct nvme_path *path = route->disk->paths[slot];
@@ -121,7 +133,8 @@ static __attribute__((noinline)) void submit_any(struct nvme_route *route,
 	nvme_dispatch(io);
 }
 
-/* The first request of a pass goes the long way, which arranges the flush for those that follow. */
+/* The first request of a pass goes by submit_any, which arranges the flush for those that follow.
+ */
 void nvme_route_submit(void *device, void *core, struct gyre_bdev_request *request)
 {
 	struct nvme_route *route = core;

@@ -6,7 +6,7 @@
 /* A target that refuses a request this often, while its log denies it, is not changing state. */
 #define MAX_DETOURS 200
 
-static struct nvme_queue never_fast;
+static struct nvme_queue never_fast = { .state = QUEUE_HELD };
 
 static void add_choice(struct nvme_route *route, unsigned int slot)
 {
