@@ -22,7 +22,8 @@ def uuid_of(tgt):
 def test_examine_finds_what_was_flushed_before_a_kill(start_target, host, tmp_path):
     tgt, data = start_target(), pattern(8 * BLOCK)
     add_file(tgt, tmp_path / "Base")
-    assert client(GYRE, tgt.socket, stdin="bdev_dedup_create -b Base -p D -s 64").stdout == "D\n"
+    created = client(GYRE, tgt.socket, "bdev_dedup_create", "-b", "Base", "-p", "D", "-s", 64)
+    assert created.stdout == "D\n"
     io, identity = host.connect(tgt.export("D")).io_queue(), uuid_of(tgt)
     for lba in (0, 9000):
         io.run(spec.write(lba, data, block=BLOCK))

@@ -37,7 +37,7 @@ def test_a_kill_under_load_loses_no_acknowledged_write(start_target, host, tmp_p
     path = (tmp_path if medium == "any" else shm) / "log"
     tgt = start_target(*TWO_CORES, env=env)
     add_file(tgt, tmp_path / "Base")
-    client(GYRE, tgt.socket, stdin=f"bdev_wlog_create -b Base -p W -s 1 -l {path}")
+    client(GYRE, tgt.socket, "bdev_wlog_create", "-b", "Base", "-p", "W", "-s", 1, "-l", path)
     assert medium in ("any", stats(tgt)["medium"])
     config = save_bdevs(tgt, tmp_path)
     with Load(host.connect(tgt.export("W")).io_queue()) as load:

@@ -52,12 +52,12 @@ static bool record(const void *data, size_t size, size_t offset)
 	return true;
 }
 
-ssize_t pwrite(int fd, const void *data, size_t size, off_t offset)
+ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
-	return record(data, size, offset) ? syscall(SYS_pwrite64, fd, data, size, offset) : -1;
+	return record(buf, n, offset) ? syscall(SYS_pwrite64, fd, buf, n, offset) : -1;
 }
 
-int fdatasync(int fd)
+int fdatasync(int fildes)
 {
 	return record(NULL, 0, 0) ? 0 : -1;
 }
@@ -72,9 +72,9 @@ int fsync(int fd)
 }
 
 /* Wherever the test runs, the log is not on tmpfs. */
-int fstatfs(int fd, struct statfs *system)
+int fstatfs(int fildes, struct statfs *buf)
 {
-	*system = (struct statfs){ 0 };
+	*buf = (struct statfs){ 0 };
 	return 0;
 }
 
@@ -89,7 +89,9 @@ static void replay(const struct medium *past, size_t cut, uint64_t random, char 
 		const struct store *store = &past->stores[i];
 		unsigned int halves = i < synced ? 2 : seeded_pick(&random, 3);
 
-		if (halves == 2 && store->data)
+		if (!store->data)
+			continue;
+		if (halves == 2)
 			memcpy(image + store->offset, store->data, store->size);
 		for (size_t at = 0; halves == 1 && at < store->size; at += WORD)
 			if (seeded_pick(&random, 2))

@@ -141,10 +141,10 @@ void committer_stop(struct wlog *wlog);
 void committer_kick(struct wlog *wlog);
 
 /* drain.c */
-/* For gyre_run_on. The last fails while anything is under way. */
-int drain_init(void *wlog);
+/* For gyre_run_on, with the wlog. The last fails while anything is under way. */
+int drain_init(void *arg);
 int drain_start(void *wlog);
-int drain_stop(void *wlog);
+int drain_stop(void *arg);
 /* Does whatever has become possible. */
 void drain_advance(struct wlog *wlog);
 /* Waits until the base has all that was acknowledged so far. -EIO or -ETIMEDOUT. Control call. */
