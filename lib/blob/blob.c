@@ -154,21 +154,20 @@ static int check_writable(const struct gyre_blob *blob, struct gyre_error *err)
 			 gyre_uuid_format(&blob->uuid, uuid));
 }
 
-int gyre_blob_create(struct gyre_blob_store *store, const struct gyre_blob_options *given,
+int gyre_blob_create(struct gyre_blob_store *store, const struct gyre_blob_options *options,
 		     struct gyre_blob **result, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
-	struct gyre_blob_options options = { .size = sizeof(options) };
+	struct gyre_blob_options own = { .size = sizeof(own) };
 	struct change change = { .store = store };
 	uint32_t clusters, id;
 	int rc;
 
-	sized_copy(&options, given);
-	if ((rc = clusters_for(store, options.bytes, &clusters, err)) ||
-	    (rc = store_begin(store, err)))
+	sized_copy(&own, options);
+	if ((rc = clusters_for(store, own.bytes, &clusters, err)) || (rc = store_begin(store, err)))
 		return rc;
-	rc = change_add_blob(&change, given, clusters, options.thin ? BLOB_THIN : 0, &id, err);
-	if (!rc && !options.thin)
+	rc = change_add_blob(&change, options, clusters, own.thin ? BLOB_THIN : 0, &id, err);
+	if (!rc && !own.thin)
 		rc = change_take_clusters(&change, clusters, err);
 	change_map_clusters(&change, id, 0);
 	return change_end_with_blob(&change, rc, id, result, err);

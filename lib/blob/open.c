@@ -2,13 +2,13 @@
 #include "bdev/core.h"
 #include "blob/core.h"
 
-int gyre_blob_open(struct gyre_blob *blob, const struct gyre_blob_open_options *given,
+int gyre_blob_open(struct gyre_blob *blob, const struct gyre_blob_open_options *options,
 		   struct gyre_bdev **result, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
 	const struct gyre_blob_store *store = blob->store;
 	uint32_t physical = gyre_bdev_get_info(gyre_bdev_of(store->base))->physical_block_size;
-	struct gyre_blob_open_options options = { .size = sizeof(options) };
+	struct gyre_blob_open_options own = { .size = sizeof(own) };
 	struct gyre_bdev_info info = {
 		.size = sizeof(info),
 		.uuid = blob->uuid,
@@ -29,10 +29,10 @@ int gyre_blob_open(struct gyre_blob *blob, const struct gyre_blob_open_options *
 	if (blob->bdev || blob->changing)
 		return gyre_fail(err, -EBUSY, "blob %s is %s", uuid,
 				 blob->bdev ? "open already" : "being changed");
-	sized_copy(&options, given);
-	info.name = options.name ? options.name : uuid;
-	info.product = options.product;
-	blob->describe = options.describe;
+	sized_copy(&own, options);
+	info.name = own.name ? own.name : uuid;
+	info.product = own.product;
+	blob->describe = own.describe;
 	rc = gyre_bdev_register_layer(&blob_driver, blob, &info,
 				      (uint64_t)blob->table->clusters << store->shift, &store->base,
 				      1, &blob->bdev, err);

@@ -70,22 +70,22 @@ static int store_start(struct gyre_blob_store *store, int rc, struct gyre_blob_s
 }
 
 int gyre_blob_store_format(struct gyre_bdev_handle *base,
-			   const struct gyre_blob_store_options *given,
+			   const struct gyre_blob_store_options *options,
 			   struct gyre_blob_store **result, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
-	struct gyre_blob_store_options options = { .size = sizeof(options) };
+	struct gyre_blob_store_options own = { .size = sizeof(own) };
 	struct gyre_blob_store *store;
 	struct root root;
 	uint32_t first;
 	int rc;
 
-	sized_copy(&options, given);
+	sized_copy(&own, options);
 	if (!base->options.write)
 		return gyre_fail(err, -EROFS, "bdev \"%s\" is not open for writing",
 				 base_name(base));
-	if ((rc = check_base(base, err)) || (rc = root_plan(&root, base, &options, err)) ||
-	    (!options.force && (rc = gyre_bdev_check_blank(base, err))) ||
+	if ((rc = check_base(base, err)) || (rc = root_plan(&root, base, &own, err)) ||
+	    (!own.force && (rc = gyre_bdev_check_blank(base, err))) ||
 	    (rc = store_create(base, &root, &store, err)))
 		return rc;
 
@@ -93,7 +93,7 @@ int gyre_blob_store_format(struct gyre_bdev_handle *base,
 	rc = gyre_bdev_erase_head(base, err);
 	if (!rc) {
 		space_add(store, first, root.clusters,
-			  !options.skip_unmap && space_unmap(store, first, root.clusters - first));
+			  !own.skip_unmap && space_unmap(store, first, root.clusters - first));
 		rc = root_write(store, &root, err);
 	}
 	return store_start(store, rc, result);

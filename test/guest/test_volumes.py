@@ -71,6 +71,6 @@ def test_ext4_runs_on_a_clone_of_a_snapshot(
         for name in ("old", "new"):
             linux.fio_jobs(guest.run(fio(name, "--verify_only")))
     finally:
-        guest.attempt("fsfreeze -u /run/mnt; umount /run/mnt")
+        guest.attempt("fsfreeze -u /run/mnt || :; umount /run/mnt")
         linux.disconnect(guest)
     guest.check_kernel_log(expected=linux.CANCELLED_KEEP_ALIVE)

@@ -71,9 +71,10 @@ static int rpc_delete(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	const struct store_args *args = arg;
 	struct lvs *lvs = lvs_find(&args->uuid, args->lvs_name, err);
-	int rc = lvs ? lvs_lock(lvs, err) : err->code;
 
-	return rc ? rc : fail_as(call, GYRE_RPC_INVALID_PARAMS, lvs_erase(lvs, err));
+	if (!lvs || lvs_lock(lvs, err))
+		return err->code;
+	return fail_as(call, GYRE_RPC_INVALID_PARAMS, lvs_erase(lvs, err));
 }
 
 GYRE_METHOD(bdev_lvol_delete_lvstore, rpc_delete, store_params,
@@ -83,10 +84,10 @@ static int rpc_grow(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	const struct store_args *args = arg;
 	struct lvs *lvs = lvs_find(&args->uuid, args->lvs_name, err);
-	int rc = lvs ? lvs_lock(lvs, err) : err->code;
+	int rc;
 
-	if (rc)
-		return rc;
+	if (!lvs || lvs_lock(lvs, err))
+		return err->code;
 	rc = gyre_blob_store_grow(lvs->blobs, err);
 	gyre_object_unlock(lvs->object);
 	return fail_as(call, GYRE_RPC_INVALID_PARAMS, rc);

@@ -101,10 +101,10 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	const struct args *args = arg;
 	struct lvs *lvs = lvs_find(&args->uuid, args->lvs_name, err);
-	int rc = lvs ? lvs_lock(lvs, err) : err->code;
+	int rc;
 
-	if (rc)
-		return rc;
+	if (!lvs || lvs_lock(lvs, err))
+		return err->code;
 	rc = make(call, args, lvs, NULL, NULL, err);
 	gyre_object_unlock(lvs->object);
 	return rc == -EEXIST ? rc : fail_as(call, GYRE_RPC_INVALID_PARAMS, rc);
