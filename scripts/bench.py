@@ -108,7 +108,8 @@ def main() -> None:
         importlib.import_module(f"benchmark.{module.name}")
     args = parse_arguments()
     # Unwinding stops the servers and gives back the drives.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     try:
         if not run(args):
             sys.exit("bench.py: a study failed")

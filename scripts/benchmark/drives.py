@@ -60,7 +60,8 @@ def borrowed(setup: Setup) -> Iterator[None]:
                 word for node in to_kernel(setup) for word in ("--name", node, "--filename", node)
             ]
             flags = "--rw=write --bs=128k --iodepth=32 --ioengine=libaio --direct=1 --loops=2"
-            setup.target.run("fio", *flags.split(), *jobs)
+            with setup.target.start("fio", *flags.split(), *jobs) as fio:
+                fio.wait()
         yield
     finally:
         now = on_vfio(setup)

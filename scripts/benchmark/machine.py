@@ -20,7 +20,7 @@ class BenchError(Exception):
 
 @dataclass(frozen=True)
 class Process:
-    """A running server."""
+    """A running program."""
 
     machine: "Machine"
     pid: int
@@ -32,10 +32,17 @@ class Process:
         deadline = time.monotonic() + START_SECONDS
         while not self.machine.can(condition):
             if self.child.poll() is not None or time.monotonic() > deadline:
-                self.log.seek(0)
-                output = self.log.read().decode(errors="replace")
-                raise BenchError(f"{self.child.args!r} did not start:\n{output}")
+                raise self._failure("did not start")
             time.sleep(0.02)
+
+    def wait(self) -> None:
+        if self.child.wait():
+            raise self._failure("failed")
+
+    def _failure(self, what: str) -> BenchError:
+        self.log.seek(0)
+        output = self.log.read().decode(errors="replace")
+        return BenchError(f"{self.child.args!r} {what}:\n{output}")
 
     def resident_kib(self) -> int:
         """With hugepages, which the kernel counts apart."""
@@ -102,13 +109,18 @@ class Machine:
 
     @contextmanager
     def start(self, *command: object) -> Iterator[Process]:
-        """Runs a server until the block ends."""
+        """Runs a program until the block ends."""
         # Ending a remote shell would not end what it runs, so it tells us the id.
         launcher = self._launcher(f"echo $$; exec {self._recorded(command)} >&2")
         with (
             tempfile.TemporaryFile() as log,
             subprocess.Popen(
-                launcher, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+                launcher,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                # Ctrl-C must not end the remote shell before we have stopped what it runs.
+                start_new_session=True,
             ) as child,
         ):
             assert child.stdout

@@ -70,6 +70,12 @@ class Programs:
         raise BenchError(f"{folder} has no {names[0]}; build it first")
 
     def config(self, folder: Path, **sections: list[Call]) -> Path:
+        if "bdev_nvme_attach_controller" in str(sections):
+            # Examine would load, and might repair, whatever an SSD holds.
+            sections["bdev"] = [
+                ("bdev_set_options", {"bdev_auto_examine": False}),
+                *sections["bdev"],
+            ]
         subsystems = [
             {"subsystem": section, "config": [{"method": m, "params": p} for m, p in calls]}
             for section, calls in sections.items()

@@ -48,17 +48,17 @@ ip link set d0 up
 rdma link add rxe0 type rxe netdev d0
 
 export PATH=/run/bin:$PATH GYRE_SOCKET=/run/gyre.sock GYRE_TRADDR=192.168.77.1
-export NVME_TARGET_CONTROL=$here/control.sh NVMET_BLKDEV_TYPES=device NVME_NUM_ITER=5
+export NVME_TARGET_CONTROL=$here/control.sh NVMET_BLKDEV_TYPES=device NVME_NUM_ITER=5 USE_RXE=1
 
 # 031 makes a port of Linux's own target that it never uses. 044 sets that target's DH group for
-# the host, so Gyre is held to the same one.
+# the host, so Gyre is held to the same one. 029 sends single commands of over 512 KiB.
 mount -t configfs config /sys/kernel/config
 mkdir "/sys/kernel/config/nvmet/hosts/$("$NVME_TARGET_CONTROL" config --show-hostnqn)"
 cat >/run/gyre.json <<-JSON
 	{"subsystems": [{"subsystem": "nvmf", "config": [
 		{"method": "nvmf_set_config", "params": {"dhchap_dhgroups": ["ffdhe2048"]}},
-		{"method": "nvmf_create_transport", "params": {"trtype": "tcp"}},
-		{"method": "nvmf_create_transport", "params": {"trtype": "rdma"}}]}]}
+		{"method": "nvmf_create_transport", "params": {"trtype": "tcp", "max_io_size": 1048576}},
+		{"method": "nvmf_create_transport", "params": {"trtype": "rdma", "max_io_size": 1048576}}]}]}
 JSON
 "$build/bin/nvmf_tgt" -r "$GYRE_SOCKET" -c /run/gyre.json 2>target.log &
 target=$!
