@@ -5,7 +5,7 @@
 # usage: scripts/unpack.sh PACKAGE...
 set -euo pipefail
 
-(($#)) && [[ $1 != -* ]] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
+[[ ${1:--} != -* ]] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/gyre-packages
 tree=$cache/$1
 [[ ! -d $tree ]] || exec echo "$tree"

@@ -122,7 +122,8 @@ def test_a_file_system_a_new_lun_and_a_logout_that_was_asked_for(initiator, node
         modprobe ext4; mkfs.ext4 -q {disk}; mkdir -p /run/iscsi-disk; cd /run
         mount {disk} iscsi-disk; cp {guest.folder}/original iscsi-disk; fstrim iscsi-disk
         umount iscsi-disk; e2fsck -fn {disk}
-        mount {disk} iscsi-disk; cmp {guest.folder}/original iscsi-disk/original; umount iscsi-disk""")
+        mount {disk} iscsi-disk; cmp {guest.folder}/original iscsi-disk/original
+        umount iscsi-disk""")
     assert not initiator.complaints()
 
     node.rpc("iscsi_target_node_add_lun", bdev_name=ram_disk(node.tgt, 8), lun_id=5)
