@@ -40,6 +40,7 @@ static void conn_close(struct iscsi_conn *conn)
 	iscsi_answers_send(conn);
 	sock_sender_drop(&conn->wire.sender);
 	iscsi_watch_stop(conn);
+	gyre_timer_destroy(conn->pace.timer);
 	gyre_poller_destroy(conn->poller);
 	/* Closing on unread data sends a reset, which could overtake the last PDU. */
 	recv(conn->wire.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
@@ -94,11 +95,12 @@ static enum gyre_poll_result conn_poll(void *arg)
 {
 	struct iscsi_conn *conn = arg;
 	uint64_t sent = conn->wire.sender.total;
+	uint32_t stat_sn = conn->stat_sn;
 	int rc;
 
 	if (conn->blocked && !conn->ending)
 		conn_send(conn);
-	rc = conn->ending ? 0 : iscsi_wire_receive(&conn->wire);
+	rc = conn->ending || conn->pace.resting ? 0 : iscsi_wire_receive(&conn->wire);
 	if (rc < 0) {
 		conn_fail(conn, rc);
 		return GYRE_POLL_IDLE;
@@ -109,13 +111,13 @@ static enum gyre_poll_result conn_poll(void *arg)
 		return GYRE_POLL_IDLE;
 	conn->bytes_received += rc;
 	iscsi_watch(conn);
-	return GYRE_POLL_SERVED;
+	return rc && iscsi_pace_rest(conn, stat_sn) ? GYRE_POLL_IDLE : GYRE_POLL_SERVED;
 }
 
 static void conn_start(struct iscsi_conn *conn)
 {
 	conn->poller = gyre_poller_create(conn->wire.fd, conn_poll, conn);
-	if (!conn->poller || !iscsi_watch_start(conn))
+	if (!conn->poller || !iscsi_watch_start(conn) || !iscsi_pace_start(conn))
 		conn_fail(conn, -ENOMEM);
 }
 

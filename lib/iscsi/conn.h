@@ -51,6 +51,13 @@ enum iscsi_signal {
 	ISCSI_SIGNAL_CLOSE = 1 << 3,
 };
 
+struct iscsi_pace {
+	struct gyre_timer *timer;
+	bool resting;
+	uint32_t cmd_sn; /* ExpCmdSN at the time since, if that is not 0 */
+	uint64_t since, ns_per_command, round_trip;
+};
+
 struct iscsi_conn {
 	struct share share;
 	struct iscsi_params params;
@@ -85,6 +92,7 @@ struct iscsi_conn {
 	uint64_t bytes_received, bytes_at_ping_check, bytes_transferred;
 	struct stall pdu_stall, transfer_stall, send_stall;
 
+	struct iscsi_pace pace;
 	struct iscsi_wire wire;
 
 	/* Shared with the control side. */
@@ -127,6 +135,14 @@ void iscsi_watch_stop(struct iscsi_conn *conn);
 void iscsi_watch(struct iscsi_conn *conn);
 void iscsi_watch_login_done(struct iscsi_conn *conn);
 void iscsi_ask_to_leave(struct iscsi_conn *conn);
+
+/* pace.c */
+
+/* False if there is no memory. */
+bool iscsi_pace_start(struct iscsi_conn *conn);
+void iscsi_pace_login_done(struct iscsi_conn *conn);
+/* After PDUs have come: starts a rest if that costs nothing. stat_sn is from before they did. */
+bool iscsi_pace_rest(struct iscsi_conn *conn, uint32_t stat_sn);
 
 /* task.c */
 

@@ -50,6 +50,7 @@ static void enter_full_feature(struct iscsi_conn *conn)
 	conn->wire.data_digest = conn->params.data_digest;
 	conn->wire.max_length = conn->params.receive_segment;
 	iscsi_watch_login_done(conn);
+	iscsi_pace_login_done(conn);
 }
 
 void iscsi_exchange_reply(struct iscsi_conn *conn)

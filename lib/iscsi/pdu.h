@@ -101,7 +101,9 @@ struct iscsi_header {
 	union {
 		uint32_t cmd_sn, stat_sn;
 	};
-	uint32_t exp_cmd_sn; /* from an initiator, ExpStatSN */
+	union {
+		uint32_t exp_stat_sn, exp_cmd_sn;
+	};
 	union {
 		uint8_t cdb[16];
 		struct {

@@ -171,6 +171,7 @@ int iscsi_wire_receive(struct iscsi_wire *wire)
 	bool direct = wire->phase == PHASE_DATA && sink_room(wire) >= DIRECT_MIN;
 	struct iovec ahead = { sock_scratch_take(),
 			       wire->typical >= LARGE_SEGMENT ? HEADERS_ONLY : SOCK_SCRATCH_SIZE };
+	size_t asked = ahead.iov_len;
 	ssize_t got;
 	int rc;
 
@@ -180,6 +181,7 @@ int iscsi_wire_receive(struct iscsi_wire *wire)
 		got = read_direct(wire, &ahead);
 	else
 		ahead.iov_len = got = recv(wire->fd, ahead.iov_base, ahead.iov_len, MSG_DONTWAIT);
+	wire->drained = ahead.iov_len < asked;
 	if (got > 0)
 		rc = parse(wire, ahead.iov_base, ahead.iov_len) ?: (int)got;
 	else if (got == 0)

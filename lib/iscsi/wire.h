@@ -12,6 +12,7 @@ struct iscsi_wire {
 	struct sock_sender sender;
 	int fd;
 	bool header_digest, data_digest;
+	bool drained;	     /* the last read left nothing in the socket */
 	uint32_t max_length; /* of a data segment that arrives */
 	const char *fault;   /* why reception ended with -EPROTO */
 

@@ -123,6 +123,10 @@ bool reactor_step(struct reactor *reactor)
 		       gyre_list_empty(&reactor->pollers.awake) && !reactor->deferred.head &&
 		       !reactor->flushes.head;
 	reactor->last_work = reactor->now;
+	/* Other busy pollers linger, which keeps the core awake, unless they are too many. */
+	if (gyre_unlikely(reactor->lull) && reactor->now >= reactor->pollers.crowded_until)
+		reactor->last_work = 0;
+	reactor->lull = false;
 	busy_ns = atomic_load_explicit(&reactor->busy_ns, memory_order_relaxed);
 	atomic_store_explicit(&reactor->busy_ns, busy_ns + reactor->now - began,
 			      memory_order_relaxed);

@@ -124,7 +124,8 @@ static void note_find(struct poller_set *set, struct gyre_poller *poller, uint64
 static bool stays_awake(struct poller_set *set, struct gyre_poller *poller,
 			enum gyre_poll_result result, uint64_t now)
 {
-	if (poller->lingering && (now < set->crowded_until || now - poller->last_find > SPIN_NS))
+	if (poller->lingering &&
+	    (!poller->wanted || now < set->crowded_until || now - poller->last_find > SPIN_NS))
 		poller_stop_lingering(set, poller);
 	if (poller->lingering || result == GYRE_POLL_BUSY || result == GYRE_POLL_WAITING)
 		return true;

@@ -51,6 +51,7 @@ struct reactor {
 	uint64_t last_work;
 	_Atomic uint64_t busy_ns;
 	bool poll, stopping, lent;
+	bool lull; /* this pass's work is no reason to spin */
 
 	unsigned int core, cpu;
 	int node, tid;
@@ -62,6 +63,12 @@ struct reactor {
 /* The calling thread's reactor, or NULL. */
 extern __thread struct reactor *this_reactor;
 extern struct reactor *reactors[GYRE_MAX_CPUS];
+
+/* Says that no more work will follow this pass's before a timer does. Reactor only. */
+static inline void reactor_expect_lull(void)
+{
+	this_reactor->lull = true;
+}
 
 void reactor_run(struct reactor *reactor);
 /* Runs one pass, from reactor->now, and moves that on. Returns whether it is time to sleep. */

@@ -152,6 +152,17 @@ def test_the_window_closes_and_opens_across_the_end_of_the_numbers(new_node, sha
     assert session.window == 4 and session.run().status == 0
 
 
+def test_an_initiator_that_lags_behind_its_replies_is_served_through_each_rest(node):
+    session, data = node.login(), os.urandom(512)
+    session.write(0, data)
+    session.send(*(session.read_command(0, 512) for _ in range(32)))
+    for _ in range(500):
+        assert session.receive(Op.DATA_IN).data == data
+        session.send(session.read_command(0, 512, expected_sn=session.stat_sn))
+    node.rpc("iscsi_delete_target_node")
+    assert len(session.await_close()) <= 32
+
+
 def test_a_ping_is_echoed_up_to_the_initiators_segment(node):
     session, data = node.login(MaxRecvDataSegmentLength=600), os.urandom(5000)
     session.send(session.request(Op.NOP_OUT, immediate=True, itt=NO_TAG))
