@@ -64,7 +64,7 @@ static void args_free(struct group_args *args)
 {
 	const struct iscsi_secret *secrets = args ? args->secrets.items : NULL;
 
-	for (size_t i = 0; args && i < args->secrets.count; i++) {
+	for (size_t i = 0; secrets && i < args->secrets.count; i++) {
 		explicit_bzero((char *)secrets[i].secret, strlen(secrets[i].secret));
 		if (secrets[i].msecret)
 			explicit_bzero((char *)secrets[i].msecret, strlen(secrets[i].msecret));
