@@ -32,11 +32,11 @@ test-moves: $(B)/bin/nvmf_tgt venv
 test-power: $(filter %_power_test,$(UNIT_TESTS)) venv
 	GYRE_POWER_SEEDS=2 $(PYTEST) -n auto --timeout=900 test/unit -k power_test $(PYTEST_FLAGS)
 
-# Not in parallel: each file's tests share a guest.
+# A file's tests share a guest, so they stay together. A guest seldom keeps two cores busy.
 test-guest: all fio-engines $(B)/test/drive venv
-	$(PYTEST) --timeout=900 test/guest $(PYTEST_FLAGS)
+	$(PYTEST) -n 2 --dist=loadfile --timeout=900 test/guest $(PYTEST_FLAGS)
 
-# Not in parallel either: they share a cluster.
+# Not in parallel: they share a cluster.
 test-ceph: programs $(B)/test/bdev_conformance_test venv
 	$(PYTEST) test/ceph $(PYTEST_FLAGS)
 
