@@ -134,8 +134,6 @@ static void try_to_start(struct nvmf_request *request)
 	struct nvmf_ns *ns;
 	uint16_t status = nvmf_access(request, 0, &ns);
 
-	if (atomic_load(&request->qpair->closing))
-		status = GYRE_STATUS_ABORTED_SQ_DELETION;
 	if (!status && (running == MAX_RUNNING || ns->turn_taken || ns->turns_wanted))
 		return;
 	gyre_list_remove(&request->line);

@@ -12,6 +12,9 @@ uint16_t nvmf_access(const struct nvmf_request *request, unsigned int rights, st
 	const struct nvmf_view *view;
 
 	*ns = nvmf_ns_seen(qpair->ctrlr, request->command.nsid);
+	/* The host will repeat it elsewhere and move on, so a later step would undo its work. */
+	if (atomic_load(&qpair->closing))
+		return GYRE_STATUS_ABORTED_SQ_DELETION;
 	if (!*ns || (*ns)->epoch > request->epoch)
 		return NVMF_REFUSE(INVALID_NAMESPACE);
 	view = &qpair->ctrlr->views[request->command.nsid - 1];
@@ -77,10 +80,11 @@ void nvmf_view_update(struct nvmf_ctrlr *ctrlr, uint32_t nsid)
 	uint32_t anagrpid = view->anagrpid;
 	uint8_t ana_state = view->ana_state;
 
-	if (ns && !former) {
-		view->fence = 0;
+	if (ns && !former)
 		view->muted = 0;
-	}
+	/* A fence outlasts a spell of being hidden, and ends only with its namespace. */
+	if (ns && view->fence < ns->epoch)
+		view->fence = 0;
 	fill(ctrlr, nsid, ns);
 	if (ns != former || anagrpid != view->anagrpid)
 		nvmf_event_ns_changed(ctrlr, nsid);

@@ -9,7 +9,7 @@ import pytest
 from nvme_host import Command, Controller, Host, Queue, Status, pattern, spec
 from nvme_host.disk import BLOCKS, Disk, create_file_bdev, create_gated_bdev, serve, with_transport
 from nvme_host.spec import Cns, number
-from support import Target
+from support import Target, wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
 
@@ -168,6 +168,23 @@ def test_copy_joins_its_ranges_and_touches_nothing_else(ctrl: Controller, io: Qu
         found = b"".join(io.run(spec.read(999 + 250 * n, 250 * 512)).data for n in range(4))
         expected = b"".join(source[lba * 512 :][: blocks * 512] for lba, blocks in ranges)
         assert found == (ZEROES + expected).ljust(len(found), b"\0")
+
+
+def test_a_copy_writes_no_more_once_its_connection_is_gone(host: Host, shared_tgt: Target) -> None:
+    disk = serve(shared_tgt, create_gated_bdev(shared_tgt))
+    ctrl = host.connect(disk)
+    lost, other = ctrl.io_queue(), ctrl.io_queue()
+    lost.run(spec.write(0, ONE))
+    disk.hold("read")
+    lost.submit(spec.copy(8, [(0, 1)]))
+    lost.run(spec.write(1, ONE))
+    lost.stream.hang_up()
+    lost.await_close()
+
+    other.run(spec.write(8, TWO))
+    disk.hold("read", False)
+    wait_until(lambda: disk.queue_ids() == [0, 2], "the copy to end")
+    assert other.run(spec.read(8, 512)).data == TWO
 
 
 @pytest.mark.parametrize(

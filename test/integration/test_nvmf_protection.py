@@ -195,6 +195,20 @@ def test_hidden_metadata_is_made_and_checked_by_the_target(
     assert io.run(read(520 * BLOCKS, GUARD | REF)).data == sealed(DATA, LBA, app=0)
 
 
+@either_layout
+def test_a_lock_can_be_taken_on_blank_blocks_whose_metadata_is_hidden(
+    host: Host, shared_tgt: Target, interleaved: bool
+) -> None:
+    disk = serve(shared_tgt, create(shared_tgt, interleaved, md_size=16))
+    disk.rpc("nvmf_subsystem_remove_ns", nsid=1)
+    disk.add_namespace(disk.bdev, hide_metadata=True)
+    io = host.connect(disk).io_queue()
+    for blank in (spec.flush(), spec.write_zeroes(LBA, BLOCKS), spec.deallocate([(LBA, BLOCKS)])):
+        io.run(blank)
+        pair = io.submit_at_once(spec.compare_and_write(LBA, bytes(len(DATA)), DATA))
+        assert [io.wait(half).status for half in pair] == [0, 0]
+
+
 def test_dif_insert_or_strip_hides_any_format(host: Host, tgt: Target) -> None:
     with_transport(tgt, dif_insert_or_strip=True)
     assert tgt.rpc("nvmf_get_transports")[0]["dif_insert_or_strip"]

@@ -223,13 +223,21 @@ def test_preempt_and_abort_returns_only_when_no_write_of_the_victim_can_land(
     assert victim.status(spec.write(0, ZEROES)) == CONFLICT
 
 
-def test_a_preempted_write_stays_aborted_when_its_data_comes_after_the_release(
-    join: Join, disk: Disk
+@pytest.mark.parametrize("hidden_meanwhile", [False, True])
+def test_a_preempted_write_stays_aborted_however_late_its_data_comes(
+    join: Join, disk: Disk, hidden_meanwhile: bool
 ) -> None:
-    victim, heir = join(disk, A), join(disk, B)
+    victim, heir = join(disk), join(disk)
+    disk.rpc("nvmf_subsystem_remove_ns", nsid=1)
+    disk.add_namespace(disk.bdev, no_auto_visible=True)
+    for node, key in ((victim, A), (heir, B)):
+        disk.rpc("nvmf_ns_add_host", nsid=1, host=node.host.nqn)
+        node.run(pr.register(key))
     owing = victim.io.submit(spec.write(0, pattern(8192)), hold=True)
     owing.r2ts.append(victim.io.await_r2t(owing))
     heir.run(pr.preempt(B, A, Type.WRITE_EXCLUSIVE, abort=True))
+    for change in ("remove", "add") * hidden_meanwhile:
+        disk.rpc(f"nvmf_ns_{change}_host", nsid=1, host=victim.host.nqn)
     victim.io.release(owing)
     assert victim.io.wait(owing).status == Status.PREEMPTED
     assert victim.io.run(spec.read(0, 8192)).data == bytes(8192)
