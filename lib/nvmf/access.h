@@ -66,6 +66,8 @@ int nvmf_ns_lock(const char *nqn, uint32_t nsid, struct nvmf_ns **ns, struct gyr
 /* visibility.c */
 
 bool nvmf_ns_is_visible(const struct nvmf_ns *ns, const char *hostnqn);
+/* For a namespace that is not published yet. Free follows, even after a failure. */
+int nvmf_ns_hosts_add(struct nvmf_ns *ns, const struct gyre_strings *hosts, struct gyre_error *err);
 void nvmf_ns_hosts_free(struct nvmf_ns *ns);
 void nvmf_ns_hosts_write(const struct nvmf_ns *ns, struct gyre_json_writer *writer);
 void nvmf_ns_hosts_save(const struct nvmf_ns *ns, struct gyre_json_writer *writer);

@@ -14,6 +14,7 @@ struct ns_args {
 	struct gyre_uuid uuid;
 	uint32_t anagrpid;
 	bool no_auto_visible, hide_metadata;
+	struct gyre_strings hosts;
 };
 
 struct add_args {
@@ -41,6 +42,7 @@ static const struct gyre_param ns_params[] = {
 		   "Its ANA group; 0 takes the one with its own id"),
 	GYRE_PARAM(struct ns_args, no_auto_visible, "-i",
 		   "Show it only to the hosts that nvmf_ns_add_host names"),
+	GYRE_PARAM(struct ns_args, hosts, "-", "Such hosts, to show it to from the start"),
 	GYRE_PARAM(struct ns_args, hide_metadata, "-N",
 		   "As a transport's dif_insert_or_strip, for this namespace alone"),
 	{ 0 },
@@ -203,8 +205,10 @@ static int ns_add(struct nvmf_subsystem *subsystem, const struct ns_args *args,
 	ns->anagrpid = args->anagrpid ? args->anagrpid : GYRE_MIN(nsid, nvmf_ana_groups(subsystem));
 	ns->no_auto_visible = args->no_auto_visible;
 	ns->hide_metadata = args->hide_metadata;
-	gyre_list_init(&ns->viewers);
-	rc = nvmf_ana_group_check(subsystem, ns->anagrpid, err) ?: ns_open(ns, args, err);
+	rc = nvmf_ana_group_check(subsystem, ns->anagrpid, err)
+		     ?: nvmf_ns_hosts_add(ns, &args->hosts, err);
+	if (!rc)
+		rc = ns_open(ns, args, err);
 	if (rc) {
 		gyre_bdev_close(ns->handle, NULL); /* it has had no I/O, so this cannot fail */
 		ns_free(ns);
@@ -272,8 +276,12 @@ static void ns_save(const struct nvmf_ns *ns, struct gyre_json_writer *writer)
 		if (!memcmp(&ns->nguid.value, &ns->info->uuid, sizeof(ns->info->uuid)))
 			args.namespace.nguid = NULL;
 	}
+	/* Calls of their own could stay pending, and then open another disk that gets the NSID. */
+	if (gyre_rpc_saves_state(writer))
+		args.namespace.hosts = ns->viewers;
 	gyre_rpc_save_call(writer, "nvmf_subsystem_add_ns", &args);
-	nvmf_ns_hosts_save(ns, writer);
+	if (!gyre_rpc_saves_state(writer))
+		nvmf_ns_hosts_save(ns, writer);
 }
 
 void nvmf_namespaces_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer)

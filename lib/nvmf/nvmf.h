@@ -113,7 +113,7 @@ struct nvmf_ns {
 
 	/* The control side's. */
 	struct gyre_list link; /* while it drains */
-	struct gyre_list viewers;
+	struct gyre_strings viewers;
 	uint32_t anagrpid;
 	struct reservation *reservation; /* NULL until it is first needed */
 	unsigned int turns_wanted;

@@ -4,22 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct viewer {
-	struct gyre_list link;
-	char nqn[];
-};
-
 struct host_args {
 	const char *nqn;
 	uint32_t nsid;
 	const char *host;
 };
 
-static struct viewer *viewer_find(const struct nvmf_ns *ns, const char *hostnqn)
+static const char **viewer_find(const struct nvmf_ns *ns, const char *hostnqn)
 {
-	gyre_list_for_each(struct viewer, viewer, &ns->viewers, link)
-		if (strcmp(viewer->nqn, hostnqn) == 0)
-			return viewer;
+	for (size_t i = 0; i < ns->viewers.count; i++)
+		if (strcmp(ns->viewers.items[i], hostnqn) == 0)
+			return &ns->viewers.items[i];
 	return NULL;
 }
 
@@ -30,8 +25,9 @@ bool nvmf_ns_is_visible(const struct nvmf_ns *ns, const char *hostnqn)
 
 void nvmf_ns_hosts_free(struct nvmf_ns *ns)
 {
-	gyre_list_for_each_safe(struct viewer, viewer, &ns->viewers, link)
-		free(viewer);
+	for (size_t i = 0; i < ns->viewers.count; i++)
+		free((char *)ns->viewers.items[i]);
+	free(ns->viewers.items);
 }
 
 void nvmf_ns_hosts_write(const struct nvmf_ns *ns, struct gyre_json_writer *writer)
@@ -39,48 +35,84 @@ void nvmf_ns_hosts_write(const struct nvmf_ns *ns, struct gyre_json_writer *writ
 	if (!ns->no_auto_visible)
 		return;
 	gyre_json_begin_array(writer, "hosts");
-	gyre_list_for_each(struct viewer, viewer, &ns->viewers, link)
-		gyre_json_string(writer, NULL, viewer->nqn);
+	for (size_t i = 0; i < ns->viewers.count; i++)
+		gyre_json_string(writer, NULL, ns->viewers.items[i]);
 	gyre_json_end(writer);
 }
 
 void nvmf_ns_hosts_save(const struct nvmf_ns *ns, struct gyre_json_writer *writer)
 {
-	gyre_list_for_each(struct viewer, viewer, &ns->viewers, link)
-		gyre_rpc_save_call(
-			writer, "nvmf_ns_add_host",
-			&(struct host_args){ ns->subsystem->options->nqn, ns->nsid, viewer->nqn });
+	struct host_args args = { .nqn = ns->subsystem->options->nqn, .nsid = ns->nsid };
+
+	for (size_t i = 0; i < ns->viewers.count; i++) {
+		args.host = ns->viewers.items[i];
+		gyre_rpc_save_call(writer, "nvmf_ns_add_host", &args);
+	}
+}
+
+static int check_hidden(const struct nvmf_ns *ns, struct gyre_error *err)
+{
+	if (ns->no_auto_visible)
+		return 0;
+	return gyre_fail(err, -EPERM,
+			 "every host sees namespace %u of %s; add it with no_auto_visible",
+			 ns->nsid, ns->subsystem->options->nqn);
+}
+
+static int viewer_add(struct nvmf_ns *ns, const char *hostnqn, struct gyre_error *err)
+{
+	struct gyre_strings *viewers = &ns->viewers;
+	int rc = check_hidden(ns, err) ?: nvmf_nqn_check("host", hostnqn, err);
+	const char **items;
+
+	if (rc)
+		return rc;
+	if (viewer_find(ns, hostnqn))
+		return gyre_fail(err, -EEXIST, "host %s already exists for namespace %u of %s",
+				 hostnqn, ns->nsid, ns->subsystem->options->nqn);
+	items = reallocarray(viewers->items, viewers->count + 1, sizeof(*items));
+	if (!items)
+		return gyre_fail_nomem(err);
+	viewers->items = items;
+	items[viewers->count] = strdup(hostnqn);
+	if (!items[viewers->count])
+		return gyre_fail_nomem(err);
+	viewers->count++;
+	return 0;
+}
+
+int nvmf_ns_hosts_add(struct nvmf_ns *ns, const struct gyre_strings *hosts, struct gyre_error *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < hosts->count; i++)
+		rc = viewer_add(ns, hosts->items[i], err);
+	return rc;
 }
 
 static int show(struct nvmf_ns *ns, const struct host_args *args, struct gyre_error *err)
 {
-	size_t size = strlen(args->host) + 1;
-	struct viewer *viewer;
-	int rc = nvmf_nqn_check("host", args->host, err);
+	int rc = viewer_add(ns, args->host, err);
 
-	if (rc)
-		return rc;
-	if (viewer_find(ns, args->host))
-		return gyre_fail(err, -EEXIST, "host %s already exists for namespace %u of %s",
-				 args->host, args->nsid, args->nqn);
-	viewer = malloc(sizeof(*viewer) + size);
-	if (!viewer)
-		return gyre_fail_nomem(err);
-	memcpy(viewer->nqn, args->host, size);
-	gyre_list_append(&ns->viewers, &viewer->link);
-	nvmf_views_update(ns->subsystem, ns->nsid);
-	return 0;
+	if (!rc)
+		nvmf_views_update(ns->subsystem, ns->nsid);
+	return rc;
 }
 
 static int hide(struct nvmf_ns *ns, const struct host_args *args, struct gyre_error *err)
 {
-	struct viewer *viewer = viewer_find(ns, args->host);
+	const char **viewer = viewer_find(ns, args->host);
+	struct gyre_strings *viewers = &ns->viewers;
+	int rc = check_hidden(ns, err);
 
+	if (rc)
+		return rc;
 	if (!viewer)
 		return gyre_fail(err, -ENOENT, "namespace %u of %s does not list host %s",
 				 args->nsid, args->nqn, args->host);
-	gyre_list_remove(&viewer->link);
-	free(viewer);
+	free((char *)*viewer);
+	viewers->count--;
+	memmove(viewer, viewer + 1, (viewers->items + viewers->count - viewer) * sizeof(*viewer));
 	nvmf_views_update(ns->subsystem, ns->nsid);
 	return nvmf_ns_drain(ns, err);
 }
@@ -95,12 +127,7 @@ static int change_viewers(const struct host_args *args,
 
 	if (rc)
 		return rc;
-	if (ns->no_auto_visible)
-		rc = change(ns, args, err);
-	else
-		rc = gyre_fail(err, -EPERM,
-			       "every host sees namespace %u of %s; add it with no_auto_visible",
-			       args->nsid, args->nqn);
+	rc = change(ns, args, err);
 	gyre_object_unlock(ns->subsystem->object);
 	return rc;
 }

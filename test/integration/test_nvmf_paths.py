@@ -194,6 +194,8 @@ def test_a_refused_call_says_why_and_changes_nothing(near: Disk, disk: Disk) -> 
         (lambda: near.add_namespace(spare, anagrpid=5), "1 to 4"),
         (lambda: near.rpc("nvmf_subsystem_set_ns_ana_group", nsid=1, anagrpid=0), "1 to 4"),
         (lambda: near.rpc("nvmf_subsystem_set_ns_ana_group", nsid=3, anagrpid=1), "no namespace"),
+        (lambda: near.add_namespace(spare, hosts=[host]), "no_auto_visible"),
+        (lambda: near.add_namespace(spare, no_auto_visible=True, hosts=[host] * 2), "already"),
         (lambda: near.rpc("nvmf_ns_add_host", nsid=1, host=host), "no_auto_visible"),
         (lambda: near.rpc("nvmf_ns_add_host", nsid=hidden, host=host), "already exists"),
         (lambda: near.rpc("nvmf_ns_add_host", nsid=hidden, host="host"), "does not start with"),

@@ -262,6 +262,30 @@ def test_a_host_whose_key_is_missing_is_not_let_in_without_it(
     other_host.connect(export)
 
 
+def test_the_hosts_of_a_missing_namespace_do_not_see_the_next_one_with_its_nsid(
+    start: Start, host: Host, tmp_path: Path
+) -> None:
+    tgt, path, away = start(), tmp_path / "disk", tmp_path / "away"
+    export = tgt.export()
+
+    def add_hidden(bdev: str) -> None:
+        namespace = {"bdev_name": bdev, "no_auto_visible": True}
+        assert tgt.rpc("nvmf_subsystem_add_ns", nqn=export.nqn, namespace=namespace) == 1
+
+    add_hidden(create_file_bdev(tgt, path))
+    tgt.rpc("nvmf_ns_add_host", nqn=export.nqn, nsid=1, host=host.nqn)
+    path.rename(away)
+    tgt = crash(tgt, start)
+    add_hidden(create_bdev(tgt))
+    tgt = crash(tgt, start)
+    assert host.connect(export).namespaces() == []
+
+    tgt.rpc("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=1)
+    away.rename(path)
+    assert tgt.rpc("state_retry") == 0
+    assert host.connect(export).namespaces() == [1]
+
+
 class TestMissingDevice:
     """Namespace 1 is on a file that has gone, and namespace 2 on one that has not."""
 
