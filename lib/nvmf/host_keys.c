@@ -72,26 +72,34 @@ void nvmf_host_read_key(const struct nvmf_host *host, enum nvmf_host_key which,
 		gyre_log_limited(GYRE_LOG_WARNING, "host %s: %s", host->nqn, err.message);
 }
 
-bool nvmf_host_find_psk(void *qpair, struct sock_psk *psk)
+/* Returns the serial of the key's host entry. */
+static uint64_t fetch_psk(const char *hostnqn, const char *subnqn, struct nvme_key *key)
 {
 	GYRE_CONTROL_SCOPE;
-	const struct gyre_object *object;
+	const struct gyre_object *object = gyre_object_find(&nvmf_subsystem_class, subnqn, NULL);
+	const struct nvmf_host *host =
+		object ? nvmf_host_find(gyre_object_owner(object), hostnqn) : NULL;
+
+	nvmf_host_read_key(host, NVMF_KEY_PSK, key);
+	return host ? host->serial : 0;
+}
+
+bool nvmf_host_find_psk(void *qpair, struct sock_psk *psk)
+{
 	struct sock_psk copy = *psk, derived;
 	const char *hostnqn, *subnqn;
-	const struct nvmf_host *host;
 	struct nvme_key key;
+	uint64_t serial;
 	bool found;
 
-	if (!nvme_psk_identity_split(copy.identity, &hostnqn, &subnqn) ||
-	    !(object = gyre_object_find(&nvmf_subsystem_class, subnqn, NULL)))
+	if (!nvme_psk_identity_split(copy.identity, &hostnqn, &subnqn))
 		return false;
-	host = nvmf_host_find(gyre_object_owner(object), hostnqn);
-	nvmf_host_read_key(host, NVMF_KEY_PSK, &key);
+	serial = fetch_psk(hostnqn, subnqn, &key);
 	found = key.size && !nvme_psk_derive(&key, hostnqn, subnqn, &derived) &&
 		strcmp(derived.identity, psk->identity) == 0;
 	if (found) {
 		*psk = derived;
-		((struct nvmf_qpair *)qpair)->tls_host = host->serial;
+		((struct nvmf_qpair *)qpair)->tls_host = serial;
 	}
 	explicit_bzero(&key, sizeof(key));
 	explicit_bzero(&copy, sizeof(copy));

@@ -47,8 +47,10 @@ bool nvmf_memory_take(struct nvmf_request *request, enum share_memory kind)
 
 bool nvmf_memory_take_now(struct nvmf_request *request, enum share_memory kind)
 {
-	return (nvmf_share_allows(request) && nvmf_memory_take(request, kind)) ||
-	       nvmf_memory_take(request, SHARE_STAGED);
+	if (nvmf_share_allows(request))
+		return nvmf_memory_take(request, kind) || nvmf_memory_take(request, SHARE_STAGED);
+	/* Only a queue's depth bounds staged data, which is too much to give to strangers. */
+	return request->qpair->ctrlr && nvmf_memory_take(request, SHARE_STAGED);
 }
 
 void nvmf_memory_release(struct nvmf_request *request)

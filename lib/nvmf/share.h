@@ -33,7 +33,7 @@ static inline bool nvmf_share_allows(const struct nvmf_request *request)
 void nvmf_memory_adopt(struct nvmf_request *request, enum share_memory kind, void *memory);
 /* Allocates from the pool or the heap for the data, or returns false. */
 bool nvmf_memory_take(struct nvmf_request *request, enum share_memory kind);
-/* For data that is here already: of this kind if the share allows, and else staged. */
+/* For data that is here already: of this kind if the share allows, else staged, or else false. */
 bool nvmf_memory_take_now(struct nvmf_request *request, enum share_memory kind);
 void nvmf_memory_release(struct nvmf_request *request);
 

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 
 #define RECORD_MAX SSL3_RT_MAX_PLAIN_LENGTH
+/* A hello has room for thousands, and a stranger could have a key derived for each. */
+#define IDENTITIES_MAX 16
 
 struct sock_tls {
 	SSL *ssl;
@@ -114,6 +116,7 @@ static int on_hello(SSL *ssl, int *alert, void *unused)
 {
 	const size_t length_size = 2, age_size = 4;
 	struct sock_tls *tls = SSL_get_app_data(ssl);
+	unsigned int tries = 0;
 	const uint8_t *list;
 	size_t end;
 
@@ -126,6 +129,8 @@ static int on_hello(SSL *ssl, int *alert, void *unused)
 		at += length_size;
 		if (at + size > end || size >= sizeof(tls->psk->identity))
 			continue;
+		if (++tries > IDENTITIES_MAX)
+			break;
 		*(char *)mempcpy(tls->psk->identity, list + at, size) = '\0';
 		if (tls->find(tls->arg, tls->psk) && use_suite(ssl, tls->psk))
 			return SSL_CLIENT_HELLO_SUCCESS;

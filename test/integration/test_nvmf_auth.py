@@ -339,6 +339,15 @@ def test_unfinished_authentication_times_out(tgt: Target, host: Host):
     assert finished.namespaces() == [1]
 
 
+def test_a_stranger_cannot_pile_up_data_behind_a_command_that_it_leaves_open(member: Member):
+    for queue in (member.host.open(member.disk), member.connect().queue):
+        owing = queue.submit(replace(send(bytes(16384)), in_capsule=False), hold=True)
+        queue.await_r2t(owing)
+        piled = queue.submit(send(bytes(8192)))
+        assert queue.attempt(spec.keep_alive()).status
+        assert piled.status == Status.INTERNAL_ERROR
+
+
 def test_the_oldest_unfinished_connections_make_room(
     start_target: Callable[..., Target], host: Host
 ):

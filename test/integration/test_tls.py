@@ -16,7 +16,7 @@ from nvme_host.dhchap import Transaction
 from nvme_host.disk import Disk, await_descriptors, create_bdev, descriptors, serve, with_transport
 from nvme_host.keys import Key, add_key, add_keys, key_flags
 from nvme_host.tls import Psk, client_tunnel, gnutls_client, openssl_client, server_tunnel
-from support import Export, RpcError, Target, free_port, run
+from support import Export, RpcError, Target, free_port, run, wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
 
@@ -114,6 +114,19 @@ def test_only_the_right_key_and_version_pass(
         plain.stream.peek(128)
     await_descriptors(secure.tgt, before)
     assert not is_refused(host, tunnel(secure, psk))
+
+
+def test_a_hello_gets_only_a_few_of_its_identities_looked_up(tgt: Target, host: Host):
+    def sized(data: bytes, width: int = 2) -> bytes:
+        return len(data).to_bytes(width, "big") + data
+
+    secure = serve(with_transport(tgt), tls=True)
+    identities = b"".join(sized(b"guess %d" % n) + bytes(4) for n in range(1, 1000))
+    extension = b"\0\x29" + sized(sized(identities))  # pre_shared_key
+    hello = b"\3\3" + bytes(33) + sized(b"\x13\1") + sized(b"\0", 1) + sized(extension)
+    host.dial(secure).stream.send(b"\x16\3\1" + sized(b"\1" + sized(hello, 3)))
+    wait_until(lambda: 'identity "guess' in tgt.log(), "the refusal")
+    assert 'identity "guess 16"' in tgt.log()
 
 
 def test_a_key_opens_only_its_own_host_and_subsystem(
