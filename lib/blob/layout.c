@@ -66,9 +66,10 @@ static int plan_layout(struct root *root, const struct gyre_bdev_handle *base, u
 		return gyre_fail(err, -ENOSPC,
 				 "bdev \"%s\" has %" PRIu64
 				 " bytes, and a store with clusters of %" PRIu64 " needs %" PRIu64
-				 "; use smaller clusters",
+				 "; use a larger bdev%s",
 				 base_name(base), bytes, cluster_size,
-				 (first_data_cluster(root) + 1) * cluster_size);
+				 (first_data_cluster(root) + 1) * cluster_size,
+				 cluster_size > MIN_CLUSTER_SIZE ? ", or smaller clusters" : "");
 	if (clusters > MAX_LOG_SIZE / 2 / sizeof(struct map_record))
 		return gyre_fail(err, -EINVAL,
 				 "bdev \"%s\" has %" PRIu64 " clusters of %" PRIu64
