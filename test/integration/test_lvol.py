@@ -310,6 +310,16 @@ def test_the_kept_image_of_version_1_loads(tgt: Target, host: Host, kept: Path) 
     assert read(io, 3 * CLUSTER, 4) == bytes(CLUSTER) + b + bytes(CLUSTER)
 
 
+def test_a_deletion_that_cannot_be_committed_leaves_the_volume_exported(
+    tgt: Target, host: Host, kept: Path
+) -> None:
+    tgt.rpc("bdev_aio_create", name="File", filename=str(kept), block_size=512, readonly=True)
+    tgt.rpc("bdev_wait_for_examine")
+    io = queue_for(tgt, host, "kept/origin")
+    assert "read-only" in refusal(tgt, "bdev_lvol_delete", name="kept/origin").message
+    assert read(io, CLUSTER) == b"a" * CLUSTER
+
+
 def test_a_damaged_store_is_refused_by_name_and_left_untouched(tgt: Target, kept: Path) -> None:
     damaged = bytearray(kept.read_bytes())
     for root in (0, 256 * KIB):

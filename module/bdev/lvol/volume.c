@@ -177,6 +177,7 @@ int volume_delete(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_err
 {
 	const struct gyre_blob_change change = { .blob = blob };
 	const struct gyre_blob_info info = volume_info(blob);
+	struct gyre_bdev *bdev;
 	int rc;
 
 	if (info.clones > 1)
@@ -184,7 +185,12 @@ int volume_delete(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_err
 				 "snapshot \"%s\" has %" PRIu64
 				 " clones; first delete, inflate or decouple all but one",
 				 volume_name(blob), info.clones);
-	rc = info.bdev ? gyre_bdev_delete(info.bdev, err) : 0;
+	/* Its users lose it for good, so first see that the store can commit. */
+	rc = gyre_blob_store_commit(lvs->blobs, NULL, 0, err);
+	if (rc)
+		return rc;
+	bdev = volume_info(blob).bdev;
+	rc = bdev ? gyre_bdev_delete(bdev, err) : 0;
 	if (rc && volume_info(blob).bdev)
 		return rc;
 	rc = gyre_blob_store_commit(lvs->blobs, &change, 1, err);
