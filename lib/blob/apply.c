@@ -136,8 +136,8 @@ static const char *apply_map(struct gyre_blob *blob, const struct map_record *re
 
 	if ((uint64_t)record->index + record->count > blob->table->clusters)
 		return "maps past the end of its blob";
-	if (!store->live && record->count > store->root.log_size / sizeof(*record))
-		return "maps more than the store can describe";
+	if (!store->live && (store->mapped += record->count) > mapped_limit(&store->root))
+		return "maps more than one log may";
 	for (uint32_t i = 0; i < record->count; i++) {
 		uint32_t index = record->index + i, entry = record->entry + i * step;
 
@@ -147,8 +147,7 @@ static const char *apply_map(struct gyre_blob *blob, const struct map_record *re
 			return "maps a cluster that has an owner, or is not one for data";
 		entry_set(blob, index, entry);
 	}
-	return store->zeroed > store->root.log_size ? "maps more than the store can describe"
-						    : NULL;
+	return NULL;
 }
 
 struct attr **attr_find(const struct gyre_blob *blob, const char *name, size_t name_size)

@@ -74,6 +74,7 @@ void batch_map(struct batch *batch, uint32_t id, uint32_t index, uint32_t entry)
 {
 	const struct map_record record = { HEAD(RECORD_MAP, record, id), index, 1, entry };
 
+	batch->mapped++;
 	if (!extend_map(batch, id, index, entry))
 		add_record(batch, &record, sizeof(record));
 }

@@ -279,8 +279,8 @@ int gyre_blob_inflate(struct gyre_blob *blob, struct gyre_error *err)
 	if (rc)
 		return rc;
 	clusters = blob->table->clusters;
-	blob->filling = true;
 	rc = clusters_check_free(change.store, clusters - blob->owned, err);
+	blob->filling = !rc;
 	for (uint32_t index = 0; !rc && index < clusters; index++)
 		rc = make_own_in_turn(blob, index, err);
 	batch_shape(&change.batch, blob->id, clusters, blob->flags & ~BLOB_THIN, NULL, 0);
@@ -314,7 +314,8 @@ int gyre_blob_decouple(struct gyre_blob *blob, struct gyre_error *err)
 	table = blob->parent->table;
 	table_for_each(index, table, 0) {
 		copies += is_cluster(entry_seen(blob, index));
-		if (entry_seen(blob, index) == ENTRY_ZERO)
+		/* Even one that the blob's own cluster covers now: an unmap may come first. */
+		if (index < blob->inherited && table->entries[index] == ENTRY_ZERO)
 			change.growth += sizeof(struct map_record);
 	}
 	if (!(rc = clusters_check_free(change.store, copies, err)))

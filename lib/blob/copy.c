@@ -41,20 +41,22 @@ int cluster_make_own(struct gyre_blob *blob, uint32_t index, struct gyre_error *
 
 	if (is_cluster(old))
 		return 0;
-	if (!batch_reserve(&store->pending, sizeof(struct map_record)))
-		return gyre_fail_nomem(err);
 	source = old == ENTRY_NONE ? entry_inherited(blob, index) : ENTRY_NONE;
 	clean = !source;
 	cluster = cluster_take(store, &clean);
 	if (!cluster) {
-		/* A reactor may have given the last one to this very index. */
-		gyre_run_on_all(NULL, NULL);
-		if (is_cluster(blob->table->entries[index]))
-			return 0;
-		return gyre_fail(err, -ENOSPC, "the store has no free cluster");
+		/* Reactors may have taken the last for this very index, or two for one index. */
+		rc = stock_collect(store, err);
+		if (rc || is_cluster(blob->table->entries[index]))
+			return rc;
+		cluster = cluster_take(store, &clean);
 	}
+	if (!cluster)
+		return gyre_fail(err, -ENOSPC, "the store has no free cluster");
 
-	if (source)
+	if (!batch_reserve(&store->pending, sizeof(struct map_record)))
+		rc = gyre_fail_nomem(err);
+	else if (source)
 		rc = cluster_copy(store, source, cluster, err);
 	else if (!clean)
 		rc = space_zero(store, cluster, 1, err);

@@ -56,6 +56,7 @@ struct gyre_blob {
 struct batch {
 	char *bytes;
 	size_t size, capacity, last;
+	uint64_t mapped; /* entries that its maps set */
 	void *first_spare, *last_spare;
 	bool failed; /* for want of memory */
 };
@@ -93,6 +94,7 @@ struct gyre_blob_store {
 	uint32_t block_size;
 	bool read_only, live; /* live: it has been loaded, so reactors may be in it */
 	struct root root;     /* as last committed */
+	uint64_t mapped;      /* entries that the maps in its log set */
 	unsigned int doubtful_root, damaged_copies;
 
 	/* A public call has the first throughout, and takes the second after any quiescing. */

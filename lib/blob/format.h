@@ -120,4 +120,10 @@ static inline uint32_t checkpoint_limit(const struct root *root)
 	return root->log_size / 4 * 3;
 }
 
+/* The most entries that a log's maps may set. One record can set many, and a load visits each. */
+static inline uint32_t mapped_limit(const struct root *root)
+{
+	return root->log_size;
+}
+
 #endif

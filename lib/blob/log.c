@@ -80,8 +80,13 @@ int log_load(struct gyre_blob_store *store, struct gyre_error *err)
 		results[copy] = read_copy(store, copy, &logs[copy], err);
 	good = results[0] != 0;
 	rc = results[!good] == -ENOMEM ? gyre_fail_nomem(err) : results[good];
-	if (!rc)
+	if (!rc) {
+		/* Nothing else knows the store yet, and a long log must hold up no other call. */
+		unsigned int token = gyre_blocking_begin();
+
 		rc = records_apply(store, &logs[good], err);
+		gyre_blocking_end(token);
+	}
 	if (!rc)
 		rc = check_totals(store, err);
 	if (!rc && results[!good]) {
@@ -94,36 +99,43 @@ int log_load(struct gyre_blob_store *store, struct gyre_error *err)
 	return rc;
 }
 
-static bool needs_checkpoint(const struct gyre_blob_store *store, size_t size)
+static bool needs_checkpoint(const struct gyre_blob_store *store, const struct batch *batch)
 {
 	uint64_t maps = store->root.clusters - clusters_free(store) + store->zeroed;
 	uint64_t checkpoint = store->described + maps * sizeof(struct map_record);
 
-	return store->root.log_length + size >
-	       GYRE_MIN(store->root.log_size, 2 * checkpoint + SLACK);
+	return store->root.log_length + store->pending.size + batch->size >
+		       GYRE_MIN(store->root.log_size, 2 * checkpoint + SLACK) ||
+	       store->mapped + store->pending.mapped + batch->mapped > mapped_limit(&store->root);
 }
 
-/* Writes the pending maps and the batch where no root points yet, and makes root point there. */
+/*
+ * Writes the pending maps and the batch where no root points yet, and makes root point there.
+ * mapped becomes the count for that log.
+ */
 static int append(struct gyre_blob_store *store, const struct batch *batch, struct root *root,
-		  struct gyre_error *err)
+		  uint64_t *mapped, struct gyre_error *err)
 {
 	struct batch out = { 0 };
 	int rc = 0;
 
-	if (needs_checkpoint(store, store->pending.size + batch->size)) {
+	if (needs_checkpoint(store, batch)) {
 		root->log ^= 1;
 		root->log_length = root->log_crc = 0;
 		batch_checkpoint(&out, store);
+		*mapped = out.mapped;
 	} else {
 		batch_append(&out, store->pending.bytes, store->pending.size);
+		*mapped += store->pending.mapped;
 	}
 	batch_append(&out, batch->bytes, batch->size);
+	*mapped += batch->mapped;
 	/* So that the next commit rewrites no committed sector. */
 	batch_append(&out, gyre_bdev_zeroes(), -out.size % PAGE);
 
 	if (out.failed)
 		rc = gyre_fail_nomem(err);
-	else if (root->log_length + out.size > root->log_size)
+	else if (root->log_length + out.size > root->log_size || *mapped > mapped_limit(root))
 		rc = gyre_fail(err, -E2BIG, "a commit of %zu bytes does not fit a log of %u",
 			       out.size, root->log_size);
 	for (unsigned int copy = 0; !rc && copy < COPIES; copy++)
@@ -141,11 +153,12 @@ static int make_durable(struct gyre_blob_store *store, const struct batch *batch
 {
 	bool has_records = store->pending.size || batch->size;
 	struct root root = wanted ? *wanted : store->root;
+	uint64_t mapped = store->mapped;
 	/* After a failure, a root on disk may point at what this is about to overwrite. */
 	int rc = store->unsettled ? root_write(store, &store->root, err) : 0;
 
 	if (!rc && has_records)
-		rc = append(store, batch, &root, err);
+		rc = append(store, batch, &root, &mapped, err);
 	/* The records, and the data in the clusters that they map, go before the root. */
 	if (!rc)
 		rc = gyre_bdev_flush(store->base, err);
@@ -154,6 +167,8 @@ static int make_durable(struct gyre_blob_store *store, const struct batch *batch
 	rc = root_write(store, &root, err);
 	if (rc)
 		root_write(store, &store->root, NULL);
+	else
+		store->mapped = mapped;
 	return rc;
 }
 
@@ -168,7 +183,7 @@ int log_commit(struct gyre_blob_store *store, struct batch *batch, const struct 
 		rc = make_durable(store, batch, root, err);
 	if (!rc) {
 		records_apply(store, &store->pending, NULL);
-		store->pending.size = 0;
+		store->pending.size = store->pending.mapped = 0;
 		store->dirty = false;
 		/* The disk has what memory could not follow, so going on would damage it. */
 		if (records_apply(store, batch, err)) {

@@ -9,8 +9,9 @@
 /* New clusters are committed this soon even without a flush. */
 #define COMMIT_DELAY (100 * GYRE_NS_PER_MS)
 
-/* What one round of unmaps may take: bytes of records, and entries looked at for each request. */
+/* What a round of unmaps may take: bytes of records, entries set, and entries seen per request. */
 #define ROUND_BYTES   (MIN_LOG_SIZE / 8)
+#define ROUND_MAPPED  (MIN_LOG_SIZE / 2)
 #define ROUND_ENTRIES (1u << 16)
 
 struct round {
@@ -34,6 +35,11 @@ static void send_back(struct gyre_bdev_request *request, int rc)
 	gyre_send(errand_of(request)->core, &request->work);
 }
 
+static bool has_room(const struct round *round)
+{
+	return round->releases.size < ROUND_BYTES && round->releases.mapped < ROUND_MAPPED;
+}
+
 /* Plans to give back the request's next whole clusters, and moves it past them. */
 static int plan_release(struct round *round, struct gyre_bdev_request *request,
 			struct gyre_error *err)
@@ -46,7 +52,7 @@ static int plan_release(struct round *round, struct gyre_bdev_request *request,
 
 	if (!releases_clusters(blob))
 		return 0;
-	for (; index < end && round->releases.size < ROUND_BYTES && seen++ < ROUND_ENTRIES;
+	for (; index < end && has_room(round) && seen++ < ROUND_ENTRIES;
 	     index = chain_next(blob, index + 1, end)) {
 		uint32_t entry = blob->table->entries[index];
 		bool hides = entry != ENTRY_ZERO && entry_inherited(blob, index);

@@ -251,6 +251,24 @@ TEST(records_with_right_checksums_are_still_checked)
 	end();
 }
 
+/* Each record would have the load touch more memory, without bound. */
+TEST(a_log_whose_maps_set_more_entries_than_it_has_bytes_is_refused)
+{
+	struct shape_record *shape;
+	struct map_record *maps;
+
+	begin();
+	shape = (struct shape_record *)(log_at(0) + root_at(0)->log_length);
+	maps = (struct map_record *)(shape + 1);
+	*shape = (struct shape_record){ { RECORD_SHAPE, 24, 2 }, 1 << 20, BLOB_THIN, 0, 0 };
+	for (uint32_t i = 0; i < 200; i++)
+		maps[i] = (struct map_record){ { RECORD_MAP, 20, 2 }, i * 3000, 3000, ENTRY_NONE };
+	root_at(0)->log_length += PAGE;
+	seal_log();
+	check_refused(-EUCLEAN, "maps more than");
+	end();
+}
+
 TEST(no_change_to_a_record_upsets_the_load)
 {
 	unsigned int results[2] = { 0 };

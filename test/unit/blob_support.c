@@ -34,6 +34,26 @@ struct gyre_blob_store_info test_store_info(const struct gyre_blob_store *store)
 	return info;
 }
 
+struct gyre_blob *test_store_fill_metadata(struct gyre_blob_store *store)
+{
+	static const char value[GYRE_BLOB_ATTR_VALUE_MAX];
+	struct gyre_blob_attr attr = { "large", value, sizeof(value) };
+	const struct gyre_blob_options options = { .size = sizeof(options),
+						   .bytes = 1 << 20,
+						   .thin = true,
+						   .attrs = &attr,
+						   .attr_count = 1 };
+	struct gyre_blob *blob = NULL;
+	struct gyre_error err;
+
+	for (; attr.size; attr.size /= 4)
+		while (!gyre_blob_create(store, &options, &blob, &err))
+			;
+	CHECK_EQUAL(err.code, -ENOSPC);
+	CHECK_CONTAINS(err.message, "bytes of metadata");
+	return blob;
+}
+
 struct gyre_blob *blob_make(struct gyre_blob_store *store, const char *name, uint64_t bytes,
 			    bool thin)
 {

@@ -10,6 +10,8 @@ struct gyre_bdev_handle *base_open(const char *name, bool write);
 /* Of type "test", which examine leaves alone. */
 struct gyre_blob_store *test_store_format(struct gyre_bdev_handle *base, uint32_t cluster_size);
 struct gyre_blob_store_info test_store_info(const struct gyre_blob_store *store);
+/* Makes thin blobs of 1 MiB until no more fit, and gives the last. */
+struct gyre_blob *test_store_fill_metadata(struct gyre_blob_store *store);
 
 /* It has the attribute "name". */
 struct gyre_blob *blob_make(struct gyre_blob_store *store, const char *name, uint64_t bytes,

@@ -31,6 +31,14 @@ static void begin(unsigned int mib, const char *format)
 	begin_on("Base");
 }
 
+static void begin_with_4_kib_blocks_and_clusters(void)
+{
+	rpc_require("bdev_malloc_create",
+		    "{'name': 'Base', 'num_blocks': 32768, 'block_size': 4096}");
+	base = base_open("Base", true);
+	store = test_store_format(base, 4096);
+}
+
 static void check_no_cluster_is_lost(void)
 {
 	GYRE_CONTROL_SCOPE;
@@ -171,28 +179,18 @@ TEST(a_full_store_fails_the_write_and_still_unmaps_and_deletes)
 
 TEST(full_metadata_refuses_more_blobs_but_no_write_and_no_deletion)
 {
-	static const char value[GYRE_BLOB_ATTR_VALUE_MAX];
-	struct gyre_blob_attr attr = { "large", value, sizeof(value) };
-	const struct gyre_blob_options options = {
-		.size = sizeof(options), .bytes = MIB, .thin = true, .attrs = &attr, .attr_count = 1
-	};
 	struct gyre_bdev_handle *handle;
-	struct gyre_error err;
 	struct gyre_blob *blob;
 
 	begin(2, "");
-	for (; attr.size; attr.size /= 4)
-		while (!gyre_blob_create(store, &options, &blob, &err))
-			;
-	CHECK_EQUAL(err.code, -ENOSPC);
-	CHECK_CONTAINS(err.message, "bytes of metadata");
+	blob = test_store_fill_metadata(store);
 	handle = blob_attach(blob, "Blob");
 	/* Backwards, so that each takes a record, and with a checkpoint among the commits. */
 	for (uint64_t index = test_store_info(store).data_clusters; index--;)
 		CHECK(!bdev_run(handle, GYRE_BDEV_WRITE, GYRE_BDEV_FUA, index * BLOCKS, 1, data));
 	bdev_finish(handle);
 	CHECK_EQUAL(delete_blob(blob), 0);
-	CHECK_EQUAL(gyre_blob_create(store, &options, NULL, NULL), 0);
+	blob_make(store, "", MIB, true);
 	end();
 }
 
@@ -237,12 +235,12 @@ static int late_submit(void *arg)
 	return 0;
 }
 
-static uint64_t unmaps_at_base(void)
+static uint64_t seen_at_base(unsigned int op)
 {
 	struct gyre_bdev_stats stats = { .size = sizeof(stats) };
 
 	gyre_bdev_get_stats(gyre_bdev_of(base), GYRE_BDEV_ALL_CORES, &stats);
-	return stats.op[GYRE_BDEV_UNMAP].ops;
+	return stats.op[op].ops;
 }
 
 TEST(a_cluster_is_not_free_while_a_write_to_it_is_still_below)
@@ -257,7 +255,7 @@ TEST(a_cluster_is_not_free_while_a_write_to_it_is_still_below)
 	uint64_t clusters, unmaps;
 
 	begin(2, "");
-	unmaps = unmaps_at_base();
+	unmaps = seen_at_base(GYRE_BDEV_UNMAP);
 	clusters = test_store_info(store).data_clusters;
 	blob = blob_make(store, "", CLUSTER, true);
 	write.handle = unmap.handle = blob_attach(blob, "Blob");
@@ -269,7 +267,7 @@ TEST(a_cluster_is_not_free_while_a_write_to_it_is_still_below)
 		usleep(100);
 	for (unsigned int i = 0; i < 20; i++)
 		gyre_run_on_all(NULL, NULL);
-	CHECK(!write.done && !unmap.done && unmaps_at_base() == unmaps);
+	CHECK(!write.done && !unmap.done && seen_at_base(GYRE_BDEV_UNMAP) == unmaps);
 	CHECK_EQUAL(test_store_info(store).free_clusters, clusters - 1);
 	gyre_bdev_resume(pause);
 	AWAIT(write.done && unmap.done);
@@ -278,11 +276,75 @@ TEST(a_cluster_is_not_free_while_a_write_to_it_is_still_below)
 	end();
 }
 
+struct late_decouple {
+	struct gyre_work work;
+	struct gyre_blob *blob;
+	atomic_int result; /* 1 until it has one */
+};
+
+static void decouple_later(struct gyre_work *work)
+{
+	struct late_decouple *late = gyre_container_of(work, struct late_decouple, work);
+
+	late->result = gyre_blob_decouple(late->blob, NULL);
+	gyre_control_notify();
+}
+
+/* The unmap uncovers its parent's marks of zeroes, which the blob then has to take over. */
+TEST(an_unmap_during_a_decoupling_does_not_overfill_the_metadata)
+{
+	struct late_request unmap = {
+		.request = { .op = GYRE_BDEV_UNMAP, .lba = 4 * BLOCKS, .blocks = 8 * BLOCKS }
+	};
+	struct late_decouple decouple = { .work.fn = decouple_later, .result = 1 };
+	struct gyre_bdev_pause *pause;
+	struct gyre_blob *last;
+	uint64_t reads;
+
+	begin(4, "");
+	decouple.blob = blob_make(store, "", 12 * CLUSTER, false);
+	unmap.handle = blob_attach(decouple.blob, "Blob");
+	REQUIRE(!gyre_blob_snapshot(decouple.blob, NULL, NULL, NULL));
+	for (uint64_t index = 0; index < 4; index++)
+		REQUIRE(!fill(unmap.handle, index * BLOCKS, 1, 'a'));
+	REQUIRE(!gyre_bdev_execute(unmap.handle, &unmap.request));
+	REQUIRE(!gyre_blob_snapshot(decouple.blob, NULL, NULL, NULL));
+	for (uint64_t index = 4; index < 12; index++)
+		REQUIRE(!fill(unmap.handle, index * BLOCKS, 1, 'b'));
+	last = test_store_fill_metadata(store);
+
+	reads = seen_at_base(GYRE_BDEV_READ);
+	REQUIRE(!gyre_bdev_quiesce(gyre_bdev_of(base), 0, UINT64_MAX, &pause, NULL));
+	gyre_task_start(&decouple.work);
+	while (decouple.result == 1 && seen_at_base(GYRE_BDEV_READ) == reads)
+		usleep(100);
+	gyre_run_on(0, late_submit, &unmap);
+	for (unsigned int i = 0; i < 20; i++)
+		gyre_run_on_all(NULL, NULL);
+	gyre_bdev_resume(pause);
+	AWAIT(unmap.done && decouple.result != 1);
+	CHECK(!unmap.request.status && holds(unmap.handle, 4 * BLOCKS, BLOCKS, 0));
+	CHECK_EQUAL(delete_blob(last), 0);
+	bdev_finish(unmap.handle);
+	end();
+}
+
+/* Each create maps every cluster with one record, so the log's length says little of its cost. */
+TEST(a_store_loads_after_many_blobs_that_each_took_all_of_it)
+{
+	begin_with_4_kib_blocks_and_clusters();
+	for (unsigned int round = 0; round < 20; round++)
+		REQUIRE(!delete_blob(
+			blob_make(store, "", test_store_info(store).data_clusters * 4096, false)));
+	end();
+}
+
 /* Under load: changes the blob's family in every way that leaves its data as it is. */
 static void churn(void *arg)
 {
 	struct gyre_blob *blob = arg, *snapshots[3];
 	struct gyre_bdev_handle *handle;
+	uint64_t blocks = CLUSTER / test_store_info(store).block_size;
 	char before[CLUSTER];
 
 	for (unsigned int i = 0; i < GYRE_ARRAY_SIZE(snapshots); i++) {
@@ -290,10 +352,10 @@ static void churn(void *arg)
 		REQUIRE(!gyre_blob_resize(blob, blob_info(blob).bytes + MIB, NULL));
 	}
 	handle = blob_attach(snapshots[2], "Snapshot");
-	REQUIRE(!bdev_run(handle, GYRE_BDEV_READ, 0, 0, BLOCKS, before));
+	REQUIRE(!bdev_run(handle, GYRE_BDEV_READ, 0, 0, blocks, before));
 	REQUIRE(!delete_blob(snapshots[1]));
 	REQUIRE(!gyre_blob_decouple(blob, NULL));
-	CHECK(!bdev_run(handle, GYRE_BDEV_COMPARE, 0, 0, BLOCKS, before));
+	CHECK(!bdev_run(handle, GYRE_BDEV_COMPARE, 0, 0, blocks, before));
 	bdev_finish(handle);
 	REQUIRE(!delete_blob(snapshots[2]) && !delete_blob(snapshots[0]));
 	REQUIRE(!gyre_blob_snapshot(blob, NULL, &snapshots[0], NULL));
@@ -321,6 +383,12 @@ TEST(a_thick_blob_on_a_base_with_protection_conforms)
 {
 	begin(128, "'md_size': 16, 'dif_type': 1");
 	conform_blob(blob_make(store, "", CONFORMANCE_SIZE, false), 2);
+}
+
+TEST(a_thin_blob_whose_clusters_are_single_blocks_of_4_kib_conforms)
+{
+	begin_with_4_kib_blocks_and_clusters();
+	conform_blob(blob_make(store, "", CONFORMANCE_SIZE, true), 4);
 }
 
 TEST(a_clone_on_a_base_with_limits_that_reorders_conforms)
