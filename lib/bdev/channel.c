@@ -34,14 +34,6 @@ void channel_choose_path(struct channel *channel)
 		channel->op[op].direct = closed ? 0 : device_limit(info, op);
 }
 
-void *alloc_lines(size_t size)
-{
-	size_t rounded = (size + GYRE_CACHE_LINE - 1) & ~(size_t)(GYRE_CACHE_LINE - 1);
-	void *memory = aligned_alloc(GYRE_CACHE_LINE, rounded);
-
-	return memory ? memset(memory, 0, rounded) : NULL;
-}
-
 static bool channel_init(struct channel *channel, const struct gyre_bdev *bdev)
 {
 	const struct gyre_bdev_info *info = &bdev->info;

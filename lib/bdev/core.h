@@ -2,6 +2,7 @@
 #ifndef BDEV_CORE_H
 #define BDEV_CORE_H
 
+#include "util/cache_line.h"
 #include "util/sized.h"
 
 #include <gyre/bdev_module.h>
@@ -217,8 +218,6 @@ void channels_free(struct gyre_bdev *bdev);
 uint64_t device_limit(const struct gyre_bdev_info *info, unsigned int op);
 /* Opens or closes the fast path, after a change to timing, QoS or quiescing. */
 void channel_choose_path(struct channel *channel);
-/* Zeroed memory in cache lines of its own, for free(). */
-void *alloc_lines(size_t size);
 
 /* handle.c: tells each opener, one after another. It waits, so hold a reference to the bdev. */
 void handles_post(struct gyre_bdev *bdev, enum gyre_bdev_event event);

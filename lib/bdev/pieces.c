@@ -17,7 +17,7 @@ static struct piece *piece_get(struct channel *channel)
 {
 	struct piece *piece = piece_pop(&channel->idle_pieces);
 
-	if (piece || !(piece = calloc(1, sizeof(*piece))))
+	if (piece || !(piece = alloc_lines(sizeof(*piece))))
 		return piece;
 	piece->channel = channel;
 	piece->io.done = piece_done;

@@ -1,5 +1,6 @@
 /* Makes and destroys queue pairs. */
 #include "nvme/ctrlr.h"
+#include "util/cache_line.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,8 +12,8 @@
 struct gyre_nvme_qpair *nvme_qpair_alloc(struct gyre_nvme_ctrlr *ctrlr, uint16_t qid,
 					 uint32_t depth)
 {
-	struct gyre_nvme_qpair *qpair = calloc(1, ctrlr->transport->qpair_size);
-	struct nvme_slot *slots = calloc(depth, sizeof(*slots));
+	struct gyre_nvme_qpair *qpair = alloc_lines(ctrlr->transport->qpair_size);
+	struct nvme_slot *slots = alloc_lines(depth * sizeof(*slots));
 
 	if (!qpair || !slots) {
 		free(qpair);

@@ -3,6 +3,7 @@
 
 #include "nvme/ctrlr.h"
 #include "rdma/wire.h"
+#include "util/cache_line.h"
 
 #include <gyre/env.h>
 #include <poll.h>
@@ -65,7 +66,7 @@ static int open_transfers(struct rdma_host *host, struct gyre_error *err)
 	const struct rdma_device *device = host->queue.device;
 	uint32_t depth = host->qpair.depth;
 
-	host->transfers = calloc(depth, sizeof(*host->transfers));
+	host->transfers = alloc_lines(depth * sizeof(*host->transfers));
 	host->commands = rdma_device_alloc(device, depth * sizeof(*host->commands), GYRE_ANY_NODE,
 					   &host->commands_key);
 	if (!host->transfers || !host->commands)

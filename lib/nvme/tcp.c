@@ -2,6 +2,7 @@
 #include "nvme/tcp.h"
 
 #include "nvme/ctrlr.h"
+#include "util/cache_line.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -99,7 +100,7 @@ static int tcp_open(struct gyre_nvme_qpair *qpair, struct gyre_error *err)
 
 	if (!tls && !qpair->qid && sock_options_get().tls)
 		return gyre_fail(err, -ENOKEY, "the default sock_impl is ssl, so give a psk");
-	host->transfers = calloc(qpair->depth, sizeof(*host->transfers));
+	host->transfers = alloc_lines(qpair->depth * sizeof(*host->transfers));
 	if (!host->transfers)
 		return gyre_fail_nomem(err);
 	for (uint32_t i = 0; i < qpair->depth; i++)

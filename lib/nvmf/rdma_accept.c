@@ -1,6 +1,7 @@
 /* A connection as the manager sees it: judged, set up, and in the end drained and freed. */
 #include "nvmf/nvmf.h"
 #include "nvmf/rdma.h"
+#include "util/cache_line.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -133,7 +134,7 @@ void rdma_accept_request(struct nvmf_port *port, struct rdma_cm_id *id,
 	const struct nvmf_transport_options *options = &port->transport->options;
 	const struct rdma_connect_data *data = param->private_data;
 	uint16_t status = judge(options, param);
-	struct rdma_conn *conn = status ? NULL : calloc(1, sizeof(*conn));
+	struct rdma_conn *conn = status ? NULL : alloc_lines(sizeof(*conn));
 	struct gyre_error err;
 	unsigned int core;
 	uint32_t depth;

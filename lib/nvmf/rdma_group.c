@@ -4,6 +4,7 @@
  */
 #include "nvmf/nvmf.h"
 #include "nvmf/rdma.h"
+#include "util/cache_line.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static struct rdma_stats *stats_for(unsigned int core, const char *name)
 	for (stats = all_stats; stats; stats = stats->next)
 		if (stats->core == core && strcmp(stats->name, name) == 0)
 			return stats;
-	stats = calloc(1, sizeof(*stats));
+	stats = alloc_lines(sizeof(*stats));
 	if (!stats)
 		return NULL;
 	stats->core = core;
@@ -168,7 +169,7 @@ static int find_group(struct rdma_conn *conn, unsigned int core, uint32_t depth,
 			return 0;
 		}
 	}
-	made = calloc(1, sizeof(*made));
+	made = alloc_lines(sizeof(*made));
 	if (!made)
 		return gyre_fail_nomem(err);
 	made->core = core;

@@ -1,5 +1,6 @@
 /* A TCP connection's life: receiving, flushing, watching for a stalled host, and ending. */
 #include "nvmf/tcp.h"
+#include "util/cache_line.h"
 
 #include <gyre/log.h>
 #include <poll.h>
@@ -230,9 +231,7 @@ static void conn_adopt(struct gyre_work *work)
 
 struct tcp_conn *tcp_conn_create(struct nvmf_port *port, int fd)
 {
-	size_t size = (sizeof(struct tcp_conn) + GYRE_CACHE_LINE - 1) & -GYRE_CACHE_LINE;
-	/* On lines of its own, since the next one may go to another core. */
-	struct tcp_conn *conn = aligned_alloc(GYRE_CACHE_LINE, size);
+	struct tcp_conn *conn = alloc_lines(sizeof(*conn));
 
 	if (!conn)
 		return NULL;
