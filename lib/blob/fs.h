@@ -33,7 +33,7 @@ struct gyre_file {
 	unsigned int opens;
 	struct gyre_bdev *bdev;
 	struct gyre_bdev_handle *handle;
-	char *edges; /* three blocks: a write's first and last, and one for what reads discard */
+	char *edges; /* two blocks: a write's first and last */
 
 	/* The home core's. */
 	struct gyre_work_queue waiting;
@@ -47,6 +47,7 @@ struct fs_call {
 	struct gyre_fs *fs;
 	struct gyre_bdev_request io;
 	struct iovec iov[3];
+	char *discard; /* for the parts of a read's first and last blocks that it does not want */
 	uint64_t offset;
 	unsigned int core, step;
 } __attribute__((may_alias));
@@ -68,6 +69,8 @@ int fs_file_open(struct gyre_file *file, struct gyre_error *err);
 int fs_file_close(struct gyre_file *file, struct gyre_error *err);
 int fs_file_sync(struct gyre_file *file, struct gyre_error *err);
 int fs_file_truncate(struct gyre_file *file, uint64_t size, struct gyre_error *err);
+/* Gives back the clusters past the end. If that fails, the next open does it. */
+void fs_file_trim(struct gyre_file *file);
 /* Makes room for bytes from offset to end, with zeroes between the file's end and them. */
 int fs_file_prepare(struct gyre_file *file, uint64_t offset, uint64_t end, struct gyre_error *err);
 

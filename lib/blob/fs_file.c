@@ -48,8 +48,7 @@ static bool is_writable(const struct gyre_file *file)
 	return !gyre_bdev_get_info(file->bdev)->read_only;
 }
 
-/* Gives back the clusters past the end. If that fails, the next open does it. */
-static void trim(struct gyre_file *file)
+void fs_file_trim(struct gyre_file *file)
 {
 	const struct gyre_fs *fs = file->fs;
 	uint64_t lba =
@@ -85,7 +84,7 @@ static int attach(struct gyre_file *file, struct gyre_error *err)
 						  .user = "the file layer" };
 	int rc;
 
-	file->edges = malloc(3 * (size_t)file->fs->block_size);
+	file->edges = malloc(2 * (size_t)file->fs->block_size);
 	rc = file->edges ? gyre_blob_open(file->blob, &as_bdev, &file->bdev, err)
 			 : gyre_fail_nomem(err);
 	if (!rc) {
@@ -106,7 +105,7 @@ int fs_file_open(struct gyre_file *file, struct gyre_error *err)
 		if (rc)
 			return rc;
 		file->fs->open_files++;
-		trim(file);
+		fs_file_trim(file);
 	}
 	file->opens++;
 	return 0;
@@ -186,6 +185,6 @@ int fs_file_truncate(struct gyre_file *file, uint64_t size, struct gyre_error *e
 	if (!rc)
 		rc = commit_size(file, size, err);
 	if (!rc)
-		trim(file);
+		fs_file_trim(file);
 	return rc;
 }

@@ -123,22 +123,22 @@ static int rename_file(struct gyre_fs *fs, struct fs_entry *from, const char *na
 	const struct gyre_blob_change changes[] = { { .blob = to ? to->file->blob : NULL },
 						    { file->blob, { "name", name, strlen(name) } },
 						    { file->blob, fs_size_attr(size, text) } };
-	bool is_new = !to;
+	bool is_new = !to, replaces = to && to != from;
 	int rc;
 
-	if (to == from)
-		return 0;
-	if (to && (rc = check_closed(to, err)))
+	if (replaces && (rc = check_closed(to, err)))
 		return rc;
 	if (is_new && !(to = entry_add(fs, name)))
 		return gyre_fail_nomem(err);
-	rc = gyre_blob_store_commit(fs->store, changes + is_new, 3 - is_new, err);
+	rc = gyre_blob_store_commit(fs->store, changes + !replaces, 2 + replaces, err);
 	if (rc) {
 		if (is_new)
 			entry_remove(fs, to);
 		return rc;
 	}
 	file->committed_size = size;
+	if (to == from)
+		return 0;
 	from->file = to->file;
 	to->file = file;
 	entry_remove(fs, from);

@@ -1,6 +1,7 @@
 /* The file layer on the reactors: the order of requests, and bytes turned into blocks. */
 #include "blob/fs.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum write_step {
@@ -11,6 +12,7 @@ enum write_step {
 };
 
 static void dispatch(struct gyre_file *file);
+static void start_errand(struct fs_call *call);
 
 static struct gyre_fs_request *request_of(struct fs_call *call)
 {
@@ -76,6 +78,7 @@ static void read_done(struct gyre_bdev_request *io)
 {
 	struct gyre_fs_request *request = request_of(gyre_container_of(io, struct fs_call, io));
 
+	free(fs_call_of(request)->discard);
 	if (io->status)
 		request->result = fs_check_status(io->status, request->err);
 	request->done(request);
@@ -83,17 +86,27 @@ static void read_done(struct gyre_bdev_request *io)
 
 static void start_read(struct gyre_fs_request *request)
 {
-	struct gyre_file *file = request->file;
-	char *discard = file->edges + 2 * (size_t)file->fs->block_size;
-	uint64_t size = file->size;
+	struct fs_call *call = fs_call_of(request);
+	uint64_t size = request->file->size, block_size = call->fs->block_size;
+	char *last = NULL;
 
 	if (request->offset >= size || !request->length) {
 		deliver(request, 0);
 		return;
 	}
 	request->result = (int64_t)GYRE_MIN(request->length, size - request->offset);
-	fs_call_of(request)->io.done = read_done;
-	transfer(request, GYRE_BDEV_READ, request->result, discard, discard);
+	call->discard = NULL;
+	/* Its own, since a device may check a digest or a guard over the bytes where they land. */
+	if (request->offset % block_size || request->result % block_size) {
+		call->discard = malloc(2 * block_size);
+		if (!call->discard) {
+			deliver(request, gyre_fail_nomem(request->err));
+			return;
+		}
+		last = call->discard + block_size;
+	}
+	call->io.done = read_done;
+	transfer(request, GYRE_BDEV_READ, request->result, call->discard, last);
 }
 
 static void read_edge(struct gyre_fs_request *request, uint64_t offset, char *block)
@@ -120,7 +133,10 @@ static void write_on(struct gyre_bdev_request *io)
 	uint64_t end = call->offset + request->length;
 	char *first = file->edges, *last = first + block_size;
 
-	if (io->status) {
+	if (io->status && end > file->size) {
+		request->result = fs_check_status(io->status, request->err);
+		start_errand(call);
+	} else if (io->status) {
 		end_turn(file);
 		deliver(request, fs_check_status(io->status, request->err));
 	} else if (call->step == READ_FIRST && call->offset % block_size) {
@@ -174,7 +190,10 @@ static void errand_run(struct gyre_work *work)
 	struct gyre_fs_request *request = request_at(work);
 	const struct fs_call *call = fs_call_of(request);
 
-	if (fs_op_writes(request->op))
+	/* What a failed write took could be all of the store's free space. */
+	if (fs_op_writes(request->op) && request->result)
+		fs_file_trim(request->file);
+	else if (fs_op_writes(request->op))
 		request->result = fs_file_prepare(request->file, call->offset,
 						  call->offset + request->length, request->err);
 	else if (request->op == GYRE_FS_TRUNCATE)

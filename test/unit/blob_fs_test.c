@@ -13,16 +13,42 @@ static struct gyre_blob_store *store;
 static struct gyre_fs *fs;
 static struct gyre_error err;
 
+/* Like NVMe/TCP under a data digest, it checks a read where that has landed. */
+static void digesting_submit(void *device, void *core, struct gyre_bdev_request *request)
+{
+	struct gyre_iov_cursor data = { request->iov, 0 };
+	char *at = (char *)device + request->cursor * 512;
+	uint16_t status = GYRE_STATUS_SUCCESS;
+
+	if (request->op == GYRE_BDEV_WRITE)
+		gyre_iov_gather(at, &data, request->blocks * 512);
+	else
+		gyre_iov_scatter(&data, at, request->blocks * 512);
+	for (uint32_t i = 0; i < request->iovcnt; at += request->iov[i++].iov_len)
+		if (memcmp(request->iov[i].iov_base, at, request->iov[i].iov_len) != 0)
+			status = GYRE_STATUS_TRANSIENT_TRANSPORT_ERROR;
+	gyre_bdev_complete(request, status);
+}
+
 static void mount_new(void)
 {
+	static const struct gyre_bdev_driver driver = { .size = sizeof(driver),
+							.name = "digesting",
+							.submit = digesting_submit };
+	static char ram[8192 * 512];
+	const struct gyre_bdev_info info = {
+		.size = sizeof(info), .name = "Ram", .block_size = 512, .ops = BASIC_OPS
+	};
 	const struct gyre_blob_store_options options = { .size = sizeof(options),
 							 .type = GYRE_FS_TYPE,
 							 .cluster_size = CLUSTER };
 	const struct gyre_bdev_open_options mine = { sizeof(mine), .write = true,
 						     .exclusive = true };
+	struct gyre_bdev *bdev;
 
 	unit_start_reactors(2);
-	rpc_require("bdev_malloc_create", "{'name': 'Ram', 'num_blocks': 8192, 'block_size': 512}");
+	memset(ram, 0, sizeof(ram));
+	REQUIRE(!gyre_bdev_register(&driver, ram, &info, sizeof(ram) / 512, &bdev, NULL));
 	REQUIRE(!gyre_bdev_open("Ram", &mine, &base, NULL));
 	REQUIRE(!gyre_blob_store_format(base, &options, &store, NULL));
 	REQUIRE(!gyre_fs_mount(store, &fs, NULL));
@@ -62,6 +88,17 @@ static uint64_t used_clusters(void)
 
 	gyre_blob_store_get_info(store, &info);
 	return info.data_clusters - info.free_clusters;
+}
+
+/* Of the newest file. */
+static bool committed_size_is(const char *text)
+{
+	struct gyre_blob *newest = NULL;
+	GYRE_CONTROL_SCOPE;
+
+	for (struct gyre_blob *blob = NULL; (blob = gyre_blob_next(store, blob));)
+		newest = blob;
+	return !strcmp(gyre_blob_get_attr(newest, "size")->value, text);
 }
 
 /* Half of these fall on a block's edge. */
@@ -131,6 +168,7 @@ TEST(names_are_listed_replaced_and_refused)
 	CHECK_EQUAL(gyre_fs_rename(fs, "next", "current", &err), -EBUSY);
 	CHECK_EQUAL(gyre_fs_delete(fs, "current", &err), -EBUSY);
 	CHECK_EQUAL(gyre_fs_unmount(fs, &err), -EBUSY);
+	CHECK(!gyre_fs_rename(fs, "next", "next", NULL) && committed_size_is("5"));
 	CHECK(!gyre_file_close(old, NULL) && !gyre_fs_rename(fs, "next", "current", NULL));
 	CHECK(!gyre_fs_open(fs, "current", &again, NULL) && !gyre_file_close(new, NULL));
 	CHECK(gyre_file_read(again, text, 8, 0, NULL) == 5 && !memcmp(text, "newer", 5));
@@ -143,7 +181,7 @@ TEST(names_are_listed_replaced_and_refused)
 
 TEST(a_full_store_fails_the_append_and_a_far_write_grows_the_file)
 {
-	static char data[1 << 16];
+	static char data[15 * CLUSTER];
 	struct gyre_file *file;
 	uint64_t size = 0;
 	int64_t rc;
@@ -153,6 +191,8 @@ TEST(a_full_store_fails_the_append_and_a_far_write_grows_the_file)
 	while ((rc = gyre_file_append(file, data, sizeof(data), &err)) >= 0)
 		size += sizeof(data);
 	CHECK(rc == -ENOSPC && size && gyre_file_size(file) == size);
+	CHECK_EQUAL(used_clusters(), size / CLUSTER);
+	CHECK_EQUAL(gyre_file_append(file, data, 1, NULL), size);
 	CHECK(!gyre_file_truncate(file, 0, NULL) && !used_clusters());
 	CHECK(!gyre_file_write(file, "end", 3, 1ULL << 33, NULL) && used_clusters() == 1);
 	CHECK(gyre_file_read(file, data, 9, (1ULL << 33) - 1, NULL) == 4 &&
