@@ -2,9 +2,12 @@
 #include "common/app.h"
 #include "tool.h"
 
+#include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,15 +36,30 @@ static int fill(struct gyre_file *to, FILE *from, const char *path, struct gyre_
 	return ferror(from) ? gyre_fail_errno(err, "cannot read %s", path) : 0;
 }
 
+/* Before the copy, which may be long. */
+static int check_new_name(const struct job *job, const char *name, struct gyre_error *err)
+{
+	struct gyre_file *file;
+	int rc;
+
+	if (!strcmp(name, PARTIAL))
+		return gyre_fail(err, -EINVAL, "\"%s\" is the name of an unfinished copy", name);
+	rc = gyre_fs_open(job->fs, name, &file, err);
+	if (rc)
+		return rc == -ENOENT ? 0 : rc;
+	rc = gyre_file_close(file, err);
+	return rc || job->force ? rc : refuse_existing(name, err);
+}
+
 int copy_in(const struct job *job, struct gyre_error *err)
 {
 	const char *path = job->operands[0], *name = job->operands[1];
 	struct gyre_file *file;
 	FILE *from;
-	int rc;
+	int rc = check_new_name(job, name, err);
 
-	if (!job->force && !gyre_fs_open(job->fs, name, &file, NULL))
-		return gyre_file_close(file, err) ?: refuse_existing(name, err);
+	if (rc)
+		return rc;
 	from = fopen(path, "re");
 	if (!from)
 		return gyre_fail_errno(err, "cannot open %s", path);
@@ -75,6 +93,19 @@ static int empty_into(int to, struct gyre_file *from, const char *path, struct g
 	}
 }
 
+/* The store's copy may be deleted next. A folder that cannot be read cannot be synced. */
+static int sync_folder_of(char *path, struct gyre_error *err)
+{
+	const char *folder = dirname(path);
+	int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), rc;
+
+	if (fd < 0)
+		return 0;
+	rc = fsync(fd) ? gyre_fail_errno(err, "cannot sync %s", folder) : 0;
+	close(fd);
+	return rc;
+}
+
 static int save_as(const char *path, struct gyre_file *file, struct gyre_error *err)
 {
 	char partial[PATH_MAX + 8];
@@ -90,7 +121,15 @@ static int save_as(const char *path, struct gyre_file *file, struct gyre_error *
 		rc = gyre_fail_errno(err, "cannot create %s", path);
 	if (rc)
 		unlink(partial);
-	return rc;
+	return rc ?: sync_folder_of(partial, err);
+}
+
+static bool is_image(const struct job *job, const struct stat *file)
+{
+	struct stat image;
+
+	return job->image && !stat(job->image, &image) && image.st_dev == file->st_dev &&
+	       image.st_ino == file->st_ino;
 }
 
 int copy_out(const struct job *job, struct gyre_error *err)
@@ -98,11 +137,14 @@ int copy_out(const struct job *job, struct gyre_error *err)
 	const char *name = job->operands[0], *path = job->operands[1];
 	struct gyre_file *file;
 	struct stat there;
+	bool exists = !lstat(path, &there);
 	int rc;
 
-	if (!lstat(path, &there) && !S_ISREG(there.st_mode))
+	if (exists && !S_ISREG(there.st_mode))
 		return gyre_fail(err, -EINVAL, "%s is not an ordinary file", path);
-	if (!job->force && !access(path, F_OK))
+	if (exists && is_image(job, &there))
+		return gyre_fail(err, -EINVAL, "%s is the store itself", path);
+	if (exists && !job->force)
 		return refuse_existing(path, err);
 	rc = gyre_fs_open(job->fs, name, &file, err);
 	if (rc)

@@ -3,6 +3,7 @@
 #include "tool.h"
 
 #include <fcntl.h>
+#include <gyre/bdev_layer.h>
 #include <gyre/json.h>
 #include <gyre/log.h>
 #include <stdlib.h>
@@ -34,6 +35,9 @@ static struct gyre_strings operands;
 static const char *config;
 static uint32_t cluster_size = 1 << 20, block_size;
 static struct job job;
+static const struct verb *verb;
+static const char *bdev_name;
+static struct gyre_bdev_handle *base;
 
 static const struct app_option options[] = {
 	APP_OPTION("-c --json", "FILE", &config, "load this config; DEVICE is one of its bdevs"),
@@ -93,7 +97,7 @@ static int make_disk(const char *path, bool writes, struct gyre_error *err)
 	return rc;
 }
 
-static int run_on_store(const struct verb *verb, struct gyre_error *err)
+static int run_on_store(struct gyre_error *err)
 {
 	struct gyre_blob_store_info info = { .size = sizeof(info) };
 	int rc;
@@ -110,46 +114,58 @@ static int run_on_store(const struct verb *verb, struct gyre_error *err)
 	return gyre_fs_unmount(job.fs, rc ? NULL : err) ?: rc;
 }
 
-static int run_on_bdev(const struct verb *verb, const char *name, struct gyre_error *err)
+static int open_base(struct gyre_error *err)
 {
 	const struct gyre_bdev_open_options open_options = { .size = sizeof(open_options),
 							     .write = verb->writes,
 							     .exclusive = true };
+
+	return base ? 0 : gyre_bdev_open(bdev_name, &open_options, &base, err);
+}
+
+/* A config can turn examine on again, and that passes over a bdev that is claimed. */
+static void claim_first(struct gyre_bdev *bdev)
+{
+	if (bdev == gyre_bdev_find(bdev_name, NULL))
+		open_base(NULL);
+}
+
+static int run_on_base(struct gyre_error *err)
+{
 	const struct gyre_blob_store_options format = { .size = sizeof(format),
 							.type = GYRE_FS_TYPE,
 							.cluster_size = cluster_size,
 							.force = job.force };
-	struct gyre_bdev_handle *base;
-	int rc = gyre_bdev_open(name, &open_options, &base, err);
+	int rc = verb->formats ? gyre_blob_store_format(base, &format, &job.store, err)
+			       : gyre_blob_store_load(base, NULL, &job.store, err);
 
 	if (rc)
 		return rc;
-	rc = verb->formats ? gyre_blob_store_format(base, &format, &job.store, err)
-			   : gyre_blob_store_load(base, NULL, &job.store, err);
-	if (!rc) {
-		rc = run_on_store(verb, err);
-		rc = gyre_blob_store_unload(job.store, rc ? NULL : err) ?: rc;
-	}
-	return gyre_bdev_close(base, rc ? NULL : err) ?: rc;
+	rc = run_on_store(err);
+	return gyre_blob_store_unload(job.store, rc ? NULL : err) ?: rc;
 }
 
-static int run(const struct verb *verb, const char *device, struct gyre_error *err)
+static int run(const char *device, struct gyre_error *err)
 {
 	const struct gyre_config_options only_bdevs = { .size = sizeof(only_bdevs),
 							.skip = "nvmf,iscsi,vhost_blk,vhost_scsi" };
+	const struct gyre_bdev_examiner claimer = { sizeof(claimer), .appeared = claim_first };
 	/* Examine would load a volume store, and might write to it. */
 	int rc = gyre_rpc_call("bdev_set_options", "{\"bdev_auto_examine\": false}", NULL, err);
 
+	job.image = config ? NULL : device;
+	bdev_name = config ? device : DISK;
+	gyre_bdev_add_examiner(&claimer);
 	if (!rc && config)
 		rc = gyre_config_load(config, &only_bdevs, err);
 	else if (!rc)
 		rc = check_unused(device, err) ?: make_disk(device, verb->writes, err);
-	return rc ?: run_on_bdev(verb, config ? device : DISK, err);
+	rc = rc ?: open_base(err) ?: run_on_base(err);
+	return gyre_bdev_close(base, rc ? NULL : err) ?: rc;
 }
 
 int main(int argc, char **argv)
 {
-	const struct verb *verb = NULL;
 	struct gyre_error err;
 	int rc;
 
@@ -165,5 +181,5 @@ int main(int argc, char **argv)
 	job.operands = (const char *const *)operands.items + 2;
 	gyre_log_set_level(GYRE_LOG_STDERR, GYRE_LOG_WARNING);
 	rc = app_process_init(&err) ?: gyre_reactors_start(NULL, &err);
-	return app_finish(rc ?: run(verb, operands.items[1], &err), &err);
+	return app_finish(rc ?: run(operands.items[1], &err), &err);
 }

@@ -6,6 +6,7 @@
 
 struct job {
 	const char *const *operands; /* those after the device */
+	const char *image;	     /* the device's path; NULL if it is a config's bdev */
 	bool force;
 	struct gyre_blob_store *store;
 	struct gyre_fs *fs; /* for the commands that work on files */

@@ -53,6 +53,15 @@ def test_nothing_is_overwritten_unless_forced_or_by_a_copy_that_fails(store, tmp
     assert fetch(store, "table", tmp_path) == DATA and other.stat().st_size == 9 << 20
 
 
+def test_a_copy_harms_neither_the_store_nor_a_file_under_the_name_that_put_uses(store, tmp_path):
+    before = store.read_bytes()
+    (tmp_path / "link").hardlink_to(store)
+    assert "the store itself" in tool("get", "-f", store, "table", tmp_path / "link", status=1)
+    assert "unfinished" in tool("put", store, tmp_path / "in", ".blob_tool.partial", status=1)
+    assert "without a slash" in tool("put", "-f", store, tmp_path / "in", "a/b", status=1)
+    assert store.read_bytes() == before
+
+
 def test_check_reports_damage_that_a_writable_load_repairs(store):
     with store.open("r+b") as image:
         image.seek(40)
@@ -71,7 +80,10 @@ def test_a_volume_store_is_listed_once_its_daemon_has_let_go(tgt, tmp_path):
     uuid = tgt.rpc("bdev_lvol_create", lvs_name="pool", lvol_name="vol", size_in_mib=4)
     assert "another program is using" in tool("check", image, status=1)
     tgt.rpc("bdev_aio_delete", name="File")
-    calls = [{"method": "bdev_aio_create", "params": disk}]
+    calls = [
+        {"method": "bdev_set_options", "params": {"bdev_auto_examine": True}},  # as SPDK saves it
+        {"method": "bdev_aio_create", "params": disk},
+    ]
     config = tmp_path / "bdevs.json"
     config.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": calls}]}))
     assert tool("list", "-c", config, "File").startswith(f"{uuid} clusters=1 ")
