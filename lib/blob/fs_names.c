@@ -222,6 +222,12 @@ static void reclaim(const void *node, VISIT visit, void *arg)
 		fs_file_close(file, NULL);
 }
 
+static void fs_free(struct gyre_fs *fs)
+{
+	tdestroy(fs->names, entry_free);
+	free(fs);
+}
+
 int gyre_fs_mount(struct gyre_blob_store *store, struct gyre_fs **result, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
@@ -243,7 +249,7 @@ int gyre_fs_mount(struct gyre_blob_store *store, struct gyre_fs **result, struct
 		int rc = adopt(fs, blob, err);
 
 		if (rc) {
-			gyre_fs_unmount(fs, NULL);
+			fs_free(fs);
 			return rc;
 		}
 	}
@@ -259,7 +265,6 @@ int gyre_fs_unmount(struct gyre_fs *fs, struct gyre_error *err)
 	if (fs->open_files)
 		return gyre_fail(err, -EBUSY, "%u files are open; close them first",
 				 fs->open_files);
-	tdestroy(fs->names, entry_free);
-	free(fs);
+	fs_free(fs);
 	return 0;
 }
