@@ -131,6 +131,13 @@ static const char *name_of(const struct pending *pending)
 	return gyre_json_as_string(gyre_json_get(pending->params, "name"));
 }
 
+/* Such as two paths of one controller, of which neither needs the other. */
+static bool is_sibling(const struct pending *pending, const struct pending *rival)
+{
+	return pending->method == rival->method && name_of(pending) &&
+	       !strcmp(name_of(pending), name_of(rival));
+}
+
 /*
  * A rival is a failed call whose name something else has taken since. What was made for its device
  * must not be put on that other one, least of all under the same identity.
@@ -146,7 +153,7 @@ static int attempt(const struct pending *pending, const struct pending *rivals,
 		return -ENOSYS;
 	}
 	for (const struct pending *rival = rivals; rival; rival = rival->next_rival)
-		if (mentions(pending->params, name_of(rival)))
+		if (mentions(pending->params, name_of(rival)) && !is_sibling(pending, rival))
 			return gyre_fail(err, -ENODEV, "%s: it needs the \"%s\" of pending call %u",
 					 pending->method_name, name_of(rival), rival->id);
 	settle_before(pending);
