@@ -180,6 +180,72 @@ TEST(a_full_store_refuses_only_what_needs_more_room)
 	tear_down();
 }
 
+struct race {
+	struct gyre_bdev_request requests[3];
+	struct iovec iov[3];
+	uint64_t data[3][PAGE / 8];
+	size_t count;
+};
+
+static atomic_size_t finished;
+
+static void race_done(struct gyre_bdev_request *request)
+{
+	finished++;
+	gyre_control_notify();
+}
+
+static void race_add(struct race *race, unsigned int op, uint64_t page, uint64_t content)
+{
+	size_t i = race->count++;
+
+	page_fill(race->data[i], content);
+	race->iov[i] = (struct iovec){ race->data[i], PAGE };
+	race->requests[i] = (struct gyre_bdev_request){ .done = race_done,
+							.op = op,
+							.lba = page,
+							.blocks = 1,
+							.iov = &race->iov[i],
+							.iovcnt = 1 };
+}
+
+static int race_start(void *arg)
+{
+	struct race *race = arg;
+
+	for (size_t i = 0; i < race->count; i++)
+		gyre_bdev_submit(handle, &race->requests[i]);
+	return 0;
+}
+
+static void race_run(struct race *race)
+{
+	finished = 0;
+	gyre_run_on(0, race_start, race);
+	AWAIT(finished == race->count);
+	while (race->count)
+		CHECK_EQUAL(race->requests[--race->count].status, 0);
+}
+
+TEST(a_read_in_flight_takes_no_room_from_a_full_store)
+{
+	static struct race race;
+
+	set_up();
+	for (uint64_t page = 0; page < ROOM; page++)
+		CHECK_EQUAL(page_write(handle, page, page + 1), 0);
+	race_add(&race, GYRE_BDEV_READ, 0, 0);
+	race_add(&race, GYRE_BDEV_WRITE, 0, 98);
+	race_run(&race);
+	race_add(&race, GYRE_BDEV_READ, 1, 0);
+	race_add(&race, GYRE_BDEV_WRITE, 1, 0);
+	race_add(&race, GYRE_BDEV_WRITE, 100, 99);
+	race_run(&race);
+	CHECK(page_holds(handle, 0, 98) && page_holds(handle, 100, 99));
+	CHECK_EQUAL(page_write(handle, 101, 97), REFUSED(CAPACITY_EXCEEDED));
+	tear_down();
+}
+
 TEST(a_failed_flush_is_reported_and_the_next_one_makes_up_for_it)
 {
 	set_up();

@@ -73,7 +73,8 @@ struct dedup {
 	struct gyre_work_queue requests; /* that are not all handed out to workers yet */
 	uint64_t handed_out;		 /* blocks of the first of them */
 	struct gyre_work_queue idle, starved;
-	unsigned int replacing;
+	struct gyre_work_queue doubtful; /* found the store full while transfers held slots */
+	unsigned int replacing, transfers;
 	char *buffers;
 	uint32_t filling[WORKERS]; /* the slot that each is writing, or 0 */
 	struct worker workers[WORKERS];

@@ -35,12 +35,19 @@ static void transfer(struct worker *worker, unsigned int op, void *data,
 	worker->io.lba = slot_lba(store, worker->slot);
 	worker->io.blocks = (uint64_t)worker->count * store->scale;
 	worker->io.done = done;
+	worker->dedup->transfers++;
 	gyre_bdev_submit(store->base, &worker->io);
+}
+
+static struct worker *end_transfer(struct gyre_bdev_request *io)
+{
+	worker_of(io)->dedup->transfers--;
+	return worker_of(io);
 }
 
 static void fetched(struct gyre_bdev_request *io)
 {
-	struct worker *worker = worker_of(io);
+	struct worker *worker = end_transfer(io);
 
 	for (uint32_t i = 0; i < worker->count; i++)
 		slots_put(&worker->dedup->store.slots, worker->slot + i);
@@ -63,7 +70,7 @@ static void fetch(struct worker *worker)
 
 static void filled(struct gyre_bdev_request *io)
 {
-	struct worker *worker = worker_of(io);
+	struct worker *worker = end_transfer(io);
 	struct dedup *dedup = worker->dedup;
 	struct gyre_work_queue followers = worker->followers;
 
@@ -101,6 +108,8 @@ static void fill_new_slot(struct worker *worker)
 	} else if (may && slots->used < slots->count) {
 		gyre_bdev_park(&dedup->starved, &worker->io);
 		commit_soon(dedup, NULL);
+	} else if (dedup->transfers) {
+		gyre_bdev_park(&dedup->doubtful, &worker->io);
 	} else {
 		dedup->counts.refusals++;
 		finish(worker, GYRE_STATUS_CAPACITY_EXCEEDED | GYRE_STATUS_DNR);
@@ -110,7 +119,7 @@ static void fill_new_slot(struct worker *worker)
 /* A block that cannot be read is no match, so writing the data again puts it somewhere sound. */
 static void compared(struct gyre_bdev_request *io)
 {
-	struct worker *worker = worker_of(io);
+	struct worker *worker = end_transfer(io);
 	struct dedup *dedup = worker->dedup;
 
 	if (!io->status && !memcmp(worker->buffer, worker->data, DEDUP_BLOCK)) {
@@ -197,9 +206,13 @@ static void assign(struct dedup *dedup, struct worker *worker, struct gyre_bdev_
 	begin(worker);
 }
 
+/* A transfer makes its slots look shared or in use, so a write is refused only while there is none.
+ */
 static void hand_out(struct dedup *dedup)
 {
-	while (dedup->requests.head && dedup->idle.head)
+	while (dedup->doubtful.head && !dedup->transfers)
+		look_up(worker_of(gyre_bdev_unpark(&dedup->doubtful)));
+	while (!dedup->doubtful.head && dedup->requests.head && dedup->idle.head)
 		assign(dedup, worker_of(gyre_bdev_unpark(&dedup->idle)),
 		       gyre_container_of(dedup->requests.head, struct gyre_bdev_request, work));
 }
