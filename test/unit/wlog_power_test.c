@@ -157,13 +157,18 @@ static void write_filler(struct life *life)
 	REQUIRE(!gyre_bdev_close(handle, NULL));
 }
 
+static int create(bool may_format)
+{
+	return rpc_try("bdev_wlog_create",
+		       "{'name': 'P', 'base_bdev_name': 'Disk0', 'log_path': '" LOG_PATH "',"
+		       " 'log_size_mib': 1, 'must_exist': %s}",
+		       may_format ? "false" : "true");
+}
+
 static bool start(struct life *life, bool may_format)
 {
 	recording_disk_plug(&life->disks[0]);
-	if (rpc_try("bdev_wlog_create",
-		    "{'name': 'P', 'base_bdev_name': 'Disk0', 'log_path': '" LOG_PATH "',"
-		    " 'log_size_mib': 1, 'must_exist': %s}",
-		    may_format ? "false" : "true"))
+	if (create(may_format))
 		return false;
 	/* The next filler wraps, and the one after it starts a batch of the drain. */
 	for (unsigned int i = 0; may_format && i < 7; i++)
@@ -209,4 +214,38 @@ TEST(long_histories_survive_a_power_cut_at_any_point)
 TEST(a_crash_of_the_process_and_then_a_power_cut_lose_nothing)
 {
 	power_cut_after_a_crash(&wlog);
+}
+
+TEST(deleting_a_log_that_has_failed_leaves_nothing_to_replay)
+{
+	static struct journal of_log;
+	static struct medium medium = { .journal = &of_log };
+	struct recording_disk disk;
+	struct gyre_bdev_handle *handle;
+	struct journal of_base;
+
+	journal_init(&of_log, NULL, 0, 0);
+	journal_init(&of_base, NULL, 0, 0);
+	current = &medium;
+	recording_disk_init(&disk, &of_base, 0, 16);
+	recording_disk_plug(&disk);
+	REQUIRE(!create(true));
+	handle = bdev_open_for_writing(POWER_BDEV);
+	disk.broken = true;
+	CHECK_EQUAL(page_write(handle, 0, 1), 0);
+	of_log.dies_at = 0;
+	CHECK_EQUAL(page_write(handle, 1, 2), GYRE_STATUS_WRITE_FAULT);
+	of_log.dies_at = SIZE_MAX;
+	disk.broken = false;
+	bdev_finish(handle);
+
+	page_fill(disk.data, 9);
+	REQUIRE(!create(false));
+	handle = bdev_open_for_writing(POWER_BDEV);
+	CHECK(page_holds(handle, 0, 9));
+	bdev_finish(handle);
+	recording_disk_free(&disk);
+	journal_free(&of_base);
+	journal_free(&of_log);
+	unlink(LOG_PATH);
 }

@@ -5,11 +5,24 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* A broken log has drained without moving its tail mark, so a replay would repeat old writes. */
+static void mark_what_drained(const struct wlog *wlog)
+{
+	if (logfile_commit(&wlog->log, wlog->ring.head, wlog->ring))
+		gyre_log(
+			GYRE_LOG_ERROR,
+			"write log \"%s\" cannot be marked as drained; remove it before bdev \"%s\" "
+			"is written by itself",
+			wlog->log.medium.path, wlog_base_name(wlog));
+}
+
 static void close_log(struct wlog *wlog)
 {
 	unsigned int token = gyre_blocking_begin();
 
 	committer_stop(wlog);
+	if (wlog->committer.broken && wlog->ring.tail == wlog->ring.head)
+		mark_what_drained(wlog);
 	medium_close(&wlog->log.medium);
 	gyre_blocking_end(token);
 	index_exit(&wlog->index);
