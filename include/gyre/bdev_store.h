@@ -53,6 +53,12 @@ int gyre_store_check(const void *superblock, size_t size, const char *magic, uin
  */
 int gyre_bdev_check_blank(struct gyre_bdev_handle *handle, struct gyre_error *err);
 
+/*
+ * For a store that has only the second copy of its superblock: -ENODATA if something else has been
+ * formatted over the first, which a repair would destroy.
+ */
+int gyre_store_check_second_copy(struct gyre_bdev_handle *handle, struct gyre_error *err);
+
 /* Durably zeroes the head, so that examine does not find what was there before a new format. */
 int gyre_bdev_erase_head(struct gyre_bdev_handle *handle, struct gyre_error *err);
 

@@ -12,6 +12,7 @@ static const struct {
 	{ "a RAID superblock", "GYRERAID" },
 	{ "a blobstore", "GYREBLOB" },
 	{ "a dedup store", "GYREDDUP" },
+	{ "a write log", "GYREWLOG" },
 };
 
 #define SIGNATURE(what, offset, bytes)                   \
@@ -87,37 +88,55 @@ int gyre_store_check(const void *superblock, size_t size, const char *magic, uin
 	return head->version > version ? -EPROTONOSUPPORT : 0;
 }
 
-static const char *recognise(const char *head, const char *second_copy)
+static const char *recognise_store(const char *magic)
 {
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(stores); i++)
-		if (gyre_store_resembles(head, stores[i].magic) ||
-		    gyre_store_resembles(second_copy, stores[i].magic))
+		if (gyre_store_resembles(magic, stores[i].magic))
 			return stores[i].what;
+	return NULL;
+}
+
+static const char *recognise_other(const char *head)
+{
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(signatures); i++)
 		if (!memcmp(head + signatures[i].offset, signatures[i].bytes, signatures[i].size))
 			return signatures[i].what;
 	return NULL;
 }
 
-int gyre_bdev_check_blank(struct gyre_bdev_handle *handle, struct gyre_error *err)
+static int check_head(struct gyre_bdev_handle *handle, bool with_second_copy,
+		      struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = gyre_bdev_get_info(gyre_bdev_of(handle));
 	uint64_t blocks = gyre_bdev_blocks(gyre_bdev_of(handle));
 	uint64_t second_lba = gyre_bdev_blocks_for(info, GYRE_STORE_SECOND_COPY);
 	char *head = calloc(1, SEARCHED), second_copy[MAGIC_SIZE] = { 0 };
-	const char *what;
+	const char *what = NULL;
 	int rc;
 
 	if (!head)
 		return gyre_fail_nomem(err);
 	rc = gyre_bdev_read_data(handle, 0, head, GYRE_MIN(SEARCHED, blocks * info->dif.data_size),
 				 err);
-	if (!rc && second_lba < blocks)
+	if (!rc && with_second_copy && second_lba < blocks)
 		rc = gyre_bdev_read_data(handle, second_lba, second_copy, MAGIC_SIZE, err);
-	what = rc ? NULL : recognise(head, second_copy);
+	if (!rc)
+		what = recognise_store(head) ?: recognise_other(head) ?: recognise_store(second_copy);
 	free(head);
 	if (what)
 		return gyre_fail(err, -EEXIST, "bdev \"%s\" holds %s; give force to overwrite it",
 				 info->name, what);
 	return rc;
+}
+
+int gyre_bdev_check_blank(struct gyre_bdev_handle *handle, struct gyre_error *err)
+{
+	return check_head(handle, true, err);
+}
+
+int gyre_store_check_second_copy(struct gyre_bdev_handle *handle, struct gyre_error *err)
+{
+	int rc = check_head(handle, false, err);
+
+	return rc == -EEXIST ? -ENODATA : rc;
 }

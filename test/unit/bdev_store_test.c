@@ -1,5 +1,5 @@
 /* The check before formatting, and the blocking I/O that it stands on. */
-#include "bdev_support.h"
+#include "recording_disk.h"
 
 #include <gyre/bdev_store.h>
 #include <string.h>
@@ -34,6 +34,7 @@ TEST(a_marked_bdev_is_refused_by_name_until_its_head_is_erased)
 		{ 0, "GYREBLOB", "holds a blobstore" },
 		{ 0, "GYREDDUQ", "holds a dedup store" },
 		{ GYRE_STORE_SECOND_COPY, "GYRERAID", "holds a RAID superblock" },
+		{ 0, "GYREWLOG", "holds a write log" },
 		{ 0, "SPDKBLOB", "holds an SPDK blobstore" },
 		{ 0, "SPDKRAID", "holds an SPDK RAID superblock" },
 		{ 4096, "EFI PART", "holds a GUID partition table" },
@@ -79,4 +80,45 @@ TEST(an_unreadable_bdev_is_not_taken_for_blank)
 	disk.bad_block = 2;
 	CHECK_EQUAL(gyre_bdev_check_blank(handle, NULL), -EIO);
 	bdev_finish(handle);
+}
+
+/* mkfs need not reach the second copy of a superblock, from which the first would be repaired. */
+static void check_superseded(const char *create, const char *delete, const char *params)
+{
+	static char before[2 * GYRE_STORE_HEAD];
+	struct recording_disk disks[2];
+	struct journal journal;
+
+	journal_init(&journal, NULL, 0, 0);
+	for (unsigned int i = 0; i < 2; i++) {
+		recording_disk_init(&disks[i], &journal, i, 8192);
+		recording_disk_plug(&disks[i]);
+	}
+	rpc_require(create, "%s", params);
+	bdev_remove("Disk0");
+	memset(disks[0].data, 0, 4096);
+	memcpy(disks[0].data + 1080, "\x53\xef", 2);
+	memcpy(before, disks[0].data, sizeof(before));
+	recording_disk_plug(&disks[0]);
+	CHECK(!memcmp(before, disks[0].data, sizeof(before)));
+	CHECK_EQUAL(rpc_try("bdev_dedup_create", "{'name': 'New', 'base_bdev_name': 'Disk0'}"),
+		    -EEXIST);
+	CHECK_CONTAINS(rpc_error.message, "ext4");
+	rpc_require(delete, "{'name': 'Old'}");
+	for (unsigned int i = 0; i < 2; i++)
+		recording_disk_free(&disks[i]);
+	journal_free(&journal);
+}
+
+TEST(a_file_system_over_a_dedup_store_is_left_alone)
+{
+	check_superseded("bdev_dedup_create", "bdev_dedup_delete",
+			 "{'name': 'Old', 'base_bdev_name': 'Disk0'}");
+}
+
+TEST(a_file_system_over_a_member_of_a_mirror_is_left_alone)
+{
+	check_superseded("bdev_raid_create", "bdev_raid_delete",
+			 "{'name': 'Old', 'raid_level': 'raid1',"
+			 " 'base_bdevs': ['Disk0', 'Disk1'], 'superblock': true}");
 }

@@ -49,6 +49,8 @@ int dedup_superblock_read(struct gyre_bdev_handle *base, struct dedup_superblock
 	second = read_copy(base, 1, &other, err);
 	if (second == -EPROTONOSUPPORT)
 		return second;
+	if (first == -ENODATA && !second)
+		second = gyre_store_check_second_copy(base, err);
 	if (first && !second)
 		*sb = other;
 	if (!first || !second)

@@ -88,6 +88,8 @@ int superblock_read(struct gyre_bdev_handle *handle, struct superblock *sb,
 	second = read_copy(handle, 1, &other, err);
 	if (second == -EPROTONOSUPPORT)
 		return second;
+	if (first == -ENODATA && !second)
+		second = gyre_store_check_second_copy(handle, err);
 	if (first && second)
 		return second == -ENODATA ? first : second;
 	*spare_copy = !first && (second || sb->sequence > other.sequence);
