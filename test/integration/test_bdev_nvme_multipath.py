@@ -2,9 +2,9 @@
 
 import pytest
 
-from initiator import FOR_EVER
+from initiator import FOR_EVER, Initiator
 from nvme_host import Load, spec
-from paths import HOST_PATH_ERROR, NQN, address, read, refusal
+from paths import HOST_PATH_ERROR, NQN, UUID, address, read, refusal
 from support import free_port, wait_until
 
 pytest_plugins = ["paths"]
@@ -54,6 +54,7 @@ def test_a_path_that_does_not_belong_is_refused_and_changes_nothing(rig):
         (refusal(rig.attach, rig.b, subnqn="nqn.other"), -22, NQN),
         (refusal(rig.attach, rig.b, hostnqn="nqn.other"), -22, "hostnqn"),
         (refusal(rig.attach, rig.b, multipath_opts={"min_io": 2}), -22, "multipath_opts"),
+        (refusal(rig.attach, rig.b, write_through=True), -22, "write_through"),
         (refusal(rig.attach, twin), -22, "min_cntlid"),
         (refusal(rig.attach, stranger), -22, "is not the one"),
         (refusal(rig.call, "disable", cntlid=999), -19, "cntlid 999"),
@@ -188,3 +189,56 @@ def test_with_every_path_disabled_requests_fail_at_once(rig):
     assert "bdev_nvme_enable_controller" in refusal(rig.call, "reset").message
     rig.call("enable")
     read(io)
+
+
+@pytest.mark.parametrize("policy", ["active_active", "active_passive"])
+def test_a_flush_reaches_each_target_that_has_taken_a_write(rig, policy):
+    targets = [rig.start_target(ports=[rig.a]), rig.start_target(ports=[rig.b], min_cntlid=100)]
+    rig.attach(rig.a, rig.b, multipath_opts={"policy": policy})
+    io = rig.queue()
+    for port in (rig.a, rig.b):
+        if policy == "active_passive":
+            rig.rpc("bdev_nvme_set_preferred_path", name=rig.bdev, cntlid=cntlid(rig, port))
+        io.run(spec.write(0, bytes(512)))
+    for rig.tgt in targets:
+        assert rig.arrivals() == 1
+        for _ in range(2):
+            rig.inject("flush", "failure")
+            assert io.attempt(spec.flush()).status
+    rig.inject("flush", "nvme_failure", nvme_sct=3, nvme_sc=0, num=100)
+    io.run(spec.flush())
+
+
+@pytest.mark.parametrize("down", [0, 1])
+@pytest.mark.parametrize("reconnect", [{}, FOR_EVER], ids=["once", "for_ever"])
+def test_a_restart_serves_on_the_paths_that_are_up_and_keeps_the_other(
+    rig, start_target, reconnect, down
+):
+    ports = [rig.a, rig.b, free_port()]
+    rig.start_target(ports=ports)
+    program = start_target("--state", "state")
+    for port in ports:
+        Initiator(program.rpc).call("attach", **address(port), subnqn=NQN, **reconnect)
+    export = program.export(rig.bdev)
+    program.kill()
+    missing = ports.pop(down)
+    rig.listen(missing, "remove")
+
+    again = Initiator(start_target("--state", "state").rpc)
+    assert [port for port, state in again.states().items() if state == "enabled"] == ports
+    read(rig.host.connect(export).io_queue())
+    rig.listen(missing)
+    if not reconnect:
+        assert again.rpc("state_retry") == 0
+    again.await_state(missing, "enabled")
+    assert again.ports_that_are("accessible")[0] == {missing, *ports}
+
+
+def test_keep_trying_makes_the_bdev_when_its_target_comes(rig):
+    assert "reconnect_delay_sec" in refusal(rig.attach, rig.a, keep_trying=True).message
+    assert rig.attach(rig.a, keep_trying=True, **FOR_EVER) == [[]]
+    again = rig.reloaded()
+    rig.start_target()
+    for initiator in (rig, again):
+        initiator.await_state(rig.a, "enabled")
+        assert initiator.uuids() == {rig.bdev: UUID}

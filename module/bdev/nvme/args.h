@@ -81,7 +81,7 @@ struct nvme_attach_args {
 	struct nvme_path_args path;
 	const char *hostnqn;
 	uint32_t multipath;
-	bool hdgst, ddgst, prchk_reftag, prchk_guard;
+	bool hdgst, ddgst, prchk_reftag, prchk_guard, keep_trying, write_through;
 	struct gyre_strings pcie_options;
 	uint64_t fabrics_connect_timeout_us;
 	uint32_t num_io_queues;

@@ -71,6 +71,7 @@ struct nvme_controller {
 	int64_t rank;	       /* lower is preferred */
 	struct gyre_list link; /* in nvme_controllers, until it is removed or unplugged */
 	bool taken, attached, removed;
+	bool met; /* it has been connected, and found to belong to the group */
 
 	struct gyre_list addresses;
 	struct nvme_address *address;	      /* the one in use, or the next to be tried */
@@ -107,6 +108,7 @@ struct nvme_group {
 	struct nvme_lane **lanes; /* by core */
 	atomic_bool closing;	  /* no request waits any more */
 	bool counts;		  /* io_path_stat */
+	bool write_through;
 
 	/* Until when a lost write can land. GYRE_NEVER from its loss until that is worked out. */
 	_Atomic uint64_t fences[NVME_SLOTS];
@@ -140,6 +142,7 @@ struct nvme_disk {
 	atomic_bool cancelled;	    /* its deletion has begun */
 	atomic_bool cache_lost;	    /* its drive has crashed since it was made */
 	_Atomic uint32_t abandoned; /* slots on which a write has failed that may yet land */
+	_Atomic uint32_t written;   /* slots whose controllers may have cached its writes */
 	_Atomic struct nvme_policy policy;
 	atomic_uint preferences; /* how often a path has been preferred */
 	struct nvme_path *_Atomic paths[NVME_SLOTS];
@@ -171,6 +174,13 @@ static inline bool nvme_is_pcie(const struct nvme_controller *controller)
 static inline bool nvme_has_spare_addresses(const struct nvme_controller *controller)
 {
 	return controller->addresses.next != controller->addresses.prev;
+}
+
+static inline bool nvme_may_keep_trying(const struct nvme_attach_args *args,
+					const struct gyre_nvme_trid *trid)
+{
+	return trid->trtype != GYRE_NVME_TRTYPE_PCIE && args->reconnect.reconnect_delay_sec &&
+	       args->multipath != NVME_MODE_FAILOVER;
 }
 
 static inline bool nvme_ana_is_accessible(unsigned int state)
@@ -219,6 +229,9 @@ int nvme_controller_create(struct nvme_group *group, struct nvme_address *addres
 			   struct nvme_controller **result, struct gyre_error *err);
 void nvme_controller_remove(struct nvme_controller *controller);
 
+/* For one that is connected for the first time: refuses it if it does not belong. */
+int nvme_controller_meet(struct nvme_controller *controller, struct gyre_error *err);
+
 /* Waits until nobody else has it. -ENODEV if it was removed meanwhile. */
 int nvme_controller_take(struct nvme_controller *controller, struct gyre_error *err);
 void nvme_controller_give(struct nvme_controller *controller);
@@ -229,6 +242,8 @@ void nvme_controller_wake(void *arg);
 
 /* Puts a controller that is connected into service. */
 int nvme_controller_bring_up(struct nvme_controller *controller, struct gyre_error *err);
+/* Treats a first connection that has failed as one that was lost. */
+void nvme_controller_try_later(struct nvme_controller *controller, const struct gyre_error *why);
 /* Gives its commands some time to end, and disconnects. Requests go elsewhere, or fail. */
 void nvme_controller_disable(struct nvme_controller *controller);
 /* Also enables it. */

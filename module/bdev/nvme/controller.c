@@ -117,12 +117,13 @@ void nvme_controller_remove(struct nvme_controller *controller)
 }
 
 /* A mistyped address can lead to another target that merely has the same NQN. */
-static int check_siblings(const struct nvme_controller *controller, struct gyre_error *err)
+int nvme_controller_meet(struct nvme_controller *controller, struct gyre_error *err)
 {
-	const struct gyre_nvme_ctrlr_info *info = &controller->info;
+	struct gyre_nvme_ctrlr_info *info = &controller->info;
 
+	gyre_nvme_ctrlr_get_info(controller->handle, info);
 	nvme_for_each_controller(other, controller->group) {
-		if (other == controller)
+		if (!other->met)
 			continue;
 		if (!(info->data.cmic & other->info.data.cmic & GYRE_NVME_CMIC_MULTI_CTRLR) ||
 		    strcmp(info->data.subnqn, other->info.data.subnqn) != 0)
@@ -136,21 +137,25 @@ static int check_siblings(const struct nvme_controller *controller, struct gyre_
 				"\"%s\" has a path with cntlid %u already; give each target its own min_cntlid and max_cntlid",
 				controller->name, info->cntlid);
 	}
+	controller->met = true;
 	return 0;
 }
 
 static int connect_first(struct nvme_controller *controller, struct gyre_error *err)
 {
+	struct gyre_error why;
 	int rc = nvme_queues_create(controller, err);
 
-	if (!rc)
-		rc = nvme_address_connect(controller->address, &controller->closing,
-					  &controller->handle, err);
 	if (rc)
 		return rc;
-	gyre_nvme_ctrlr_get_info(controller->handle, &controller->info);
-	rc = check_siblings(controller, err);
-	return rc ? rc : nvme_controller_bring_up(controller, err);
+	rc = nvme_address_connect(controller->address, &controller->closing, &controller->handle,
+				  &why);
+	if (!rc)
+		return nvme_controller_bring_up(controller, err);
+	if (!controller->address->args->keep_trying || controller->closing)
+		return gyre_fail(err, rc, "%s", why.message);
+	nvme_controller_try_later(controller, &why);
+	return 0;
 }
 
 /* A slot's fence outlives its controller. */

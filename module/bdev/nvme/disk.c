@@ -59,7 +59,8 @@ const struct gyre_bdev_driver nvme_disk_driver = {
 
 static bool has_cache(const struct nvme_controller *controller)
 {
-	return controller->info.data.vwc & GYRE_NVME_VWC_PRESENT;
+	return controller->info.data.vwc & GYRE_NVME_VWC_PRESENT &&
+	       !controller->group->write_through;
 }
 
 static struct gyre_uuid choose_uuid(const struct gyre_nvme_ns *ns, const char *name)

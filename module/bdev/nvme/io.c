@@ -80,7 +80,7 @@ void nvme_queue_start(struct nvme_queue *queue, struct nvme_path *path,
 	command->started = gyre_now();
 	request->done = counted_command_done;
 	queue->counted++;
-	if (io->flags & GYRE_BDEV_FUA &&
+	if ((io->flags & GYRE_BDEV_FUA || queue->lane->group->write_through) &&
 	    (io->op == GYRE_BDEV_WRITE || io->op == GYRE_BDEV_WRITE_ZEROES))
 		request->flags = GYRE_NVME_REQUEST_FUA;
 	if (io->op == GYRE_BDEV_WRITE_ZEROES && path->ns.deallocated_reads_zeroes)
@@ -183,6 +183,7 @@ static void try_again(struct command *command, struct gyre_bdev_request *io, uin
 	*attempt = (struct attempt){
 		.route = gyre_bdev_core_state(path->disk->bdev, gyre_core_current()),
 		.failures = command->failures + !state,
+		.flushed = io->op == GYRE_BDEV_FLUSH ? attempt->flushed : 0,
 		.detours = command->detours + !!state,
 		.status = state ? GYRE_STATUS_HOST_PATH_ERROR : status,
 		.slot = controller->slot,
@@ -202,6 +203,17 @@ static void try_again(struct command *command, struct gyre_bdev_request *io, uin
 	nvme_dispatch(io);
 }
 
+/* A path that says that it cannot reach the device is left out, like one that is down. */
+static bool flush_goes_on(const struct command *command, struct gyre_bdev_request *io)
+{
+	uint16_t status = command->request.status;
+
+	if (!status || status == GYRE_STATUS_HOST_PATH_ERROR ||
+	    status == GYRE_STATUS_INTERNAL_PATH_ERROR)
+		attempt_of(io)->flushed |= 1U << command->queue->controller->slot;
+	return !status && nvme_slot_to_flush(attempt_of(io)) >= 0;
+}
+
 static __attribute__((noinline)) void finish_any(struct command *command,
 						 struct gyre_bdev_request *io)
 {
@@ -214,7 +226,9 @@ static __attribute__((noinline)) void finish_any(struct command *command,
 	if (status && !queue->local && changes_blocks(io) &&
 	    gyre_nvme_qpair_error(queue->qpair, NULL))
 		status = GYRE_STATUS_HOST_PATH_ERROR;
-	if (is_transient(status) || ana_state_of(status))
+	if (io->op == GYRE_BDEV_FLUSH && flush_goes_on(command, io))
+		nvme_dispatch(io);
+	else if (is_transient(status) || ana_state_of(status))
 		try_again(command, io, status);
 	else
 		gyre_bdev_complete(io, status);
@@ -222,15 +236,24 @@ static __attribute__((noinline)) void finish_any(struct command *command,
 		nvme_dispatch(gyre_bdev_unpark(&queue->parked));
 }
 
-static void command_done(struct gyre_nvme_request *request)
+/* Frees it, and returns its request. */
+static inline struct gyre_bdev_request *put_command(struct nvme_queue *queue,
+						    struct command *command)
 {
-	struct command *command = gyre_container_of(request, struct command, request);
-	struct nvme_queue *queue = command->queue;
 	struct gyre_bdev_request *io = command->io;
 
 	command->io = NULL;
 	command->next_free = queue->free;
 	queue->free = command;
+	return io;
+}
+
+static void command_done(struct gyre_nvme_request *request)
+{
+	struct command *command = gyre_container_of(request, struct command, request);
+	struct nvme_queue *queue = command->queue;
+	struct gyre_bdev_request *io = put_command(queue, command);
+
 	if (gyre_likely(!request->status && !queue->parked.head))
 		gyre_bdev_complete(io, GYRE_STATUS_SUCCESS);
 	else
@@ -268,7 +291,10 @@ static void counted_command_done(struct gyre_nvme_request *request)
 	if (command->queue->lane->group->counts && !request->status &&
 	    command->io->op <= GYRE_BDEV_UNMAP)
 		count(command);
-	command_done(request);
+	if (command->io->op == GYRE_BDEV_FLUSH)
+		finish_any(command, put_command(command->queue, command));
+	else
+		command_done(request);
 }
 
 /* Arranges the next call of the poller. */

@@ -38,6 +38,10 @@ const struct gyre_param nvme_attach_params[] = {
 	       .choices = GYRE_CHOICES("disable", "failover", "multipath"),
 	       .def = NVME_MODE_MULTIPATH),
 	GYRE_INCLUDE(struct nvme_attach_args, reconnect, nvme_reconnect_params),
+	ATTACH(write_through, "?",
+	       "Send every write with FUA, so that a target that crashes loses none"),
+	ATTACH(keep_trying, "?",
+	       "If the first connection fails, succeed and reconnect as after a loss"),
 	GYRE_INCLUDE(struct nvme_attach_args, keys, nvme_key_params),
 	ATTACH(multipath_opts, "", "How its bdevs choose among paths",
 	       .fields = nvme_policy_params),
@@ -76,6 +80,10 @@ static int check_attach(const struct gyre_call *call, struct nvme_attach_args *a
 		rc = nvme_reconnect_complete(call, &args->reconnect, err);
 	if (rc)
 		return rc;
+	if (args->keep_trying && !nvme_may_keep_trying(args, trid))
+		return gyre_fail(
+			err, -EINVAL,
+			"keep_trying needs a fabric, a reconnect_delay_sec, and a multipath other than failover");
 	if (trid->trtype == GYRE_NVME_TRTYPE_PCIE)
 		return check_pci_address(trid, err);
 	if (!trid->subnqn[0] || strcmp(trid->subnqn, GYRE_NVME_DISCOVERY_NQN) == 0)

@@ -14,10 +14,11 @@ enum queue_state {
 	QUEUE_FAILED,
 };
 
-/* In the scratch of a request that has no command. */
+/* In the scratch of a request that has no command, and of a flush throughout. */
 struct __attribute__((may_alias)) attempt {
 	struct nvme_route *route;
 	uint32_t failures;
+	uint32_t flushed; /* the slots that a flush has been to */
 	uint16_t detours; /* refusals for the ANA state, which are no failures */
 	uint16_t status;  /* of the last failure */
 	uint8_t slot;	  /* likewise */
@@ -131,6 +132,8 @@ int nvme_route_init(void *device, void *core, struct gyre_error *err);
 void nvme_route_exit(void *device, void *core);
 /* Works out where requests go now. */
 void nvme_route_choose(struct nvme_route *route);
+/* The next slot that this flush has to visit, or -1. */
+int nvme_slot_to_flush(const struct attempt *attempt);
 /* Starts, parks or fails a request whose attempt is set. */
 void nvme_dispatch(struct gyre_bdev_request *io);
 

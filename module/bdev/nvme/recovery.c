@@ -45,9 +45,11 @@ void nvme_controller_disable(struct nvme_controller *controller)
 /* The namespaces are checked before any request can reach one that is not what it was. */
 int nvme_controller_bring_up(struct nvme_controller *controller, struct gyre_error *err)
 {
+	int rc = controller->met ? 0 : nvme_controller_meet(controller, err);
 	uint32_t crashes = controller->info.crashes;
-	int rc;
 
+	if (rc)
+		return rc;
 	controller->connected = controller->address;
 	gyre_nvme_ctrlr_get_info(controller->handle, &controller->info);
 	if (controller->info.crashes != crashes)
@@ -97,11 +99,18 @@ static int connect_once(struct nvme_controller *controller, struct gyre_error *e
 	return rc;
 }
 
+static void delay(struct nvme_controller *controller)
+{
+	uint32_t seconds = controller->address->args->reconnect.reconnect_delay_sec;
+
+	controller->state = NVME_CONTROLLER_DELAYED;
+	controller->next_attempt = gyre_clock() + seconds * GYRE_NS_PER_SEC;
+}
+
 /* Tries each address once. Its queues are held. */
 static int reconnect(struct nvme_controller *controller, struct gyre_error *err)
 {
 	const struct nvme_address *first = controller->address;
-	uint32_t delay = first->args->reconnect.reconnect_delay_sec;
 	int rc;
 
 	controller->state = NVME_CONTROLLER_RESETTING;
@@ -115,9 +124,8 @@ static int reconnect(struct nvme_controller *controller, struct gyre_error *err)
 		next_address(controller);
 	} while (controller->address != first);
 
-	if (delay && !controller->closing) {
-		controller->state = NVME_CONTROLLER_DELAYED;
-		controller->next_attempt = gyre_clock() + delay * GYRE_NS_PER_SEC;
+	if (first->args->reconnect.reconnect_delay_sec && !controller->closing) {
+		delay(controller);
 	} else {
 		rest(controller, NVME_CONTROLLER_FAILED);
 		nvme_discovery_retry(first->discovery);
@@ -217,6 +225,14 @@ static void log_outcome(const struct nvme_controller *controller, const struct g
 		gyre_log_limited(GYRE_LOG_ERROR,
 				 "%s has failed, until bdev_nvme_reset_controller succeeds: %s",
 				 name, err->message);
+}
+
+void nvme_controller_try_later(struct nvme_controller *controller, const struct gyre_error *why)
+{
+	begin_outage(controller, 0);
+	delay(controller);
+	log_outcome(controller, why);
+	nvme_controller_wake(controller);
 }
 
 /* A connection that has broken sends it to its next address; a bdev reset does too. */

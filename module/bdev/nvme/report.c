@@ -69,7 +69,7 @@ static void save_address(const struct nvme_address *address, struct gyre_json_wr
 	struct nvme_attach_args args = *address->args;
 
 	/* Even a default one, which a target's allow list may have come to name. */
-	if (!nvme_is_pcie(address->controller))
+	if (!nvme_is_pcie(address->controller) && address->controller->info.trid.hostnqn[0])
 		args.hostnqn = address->controller->info.trid.hostnqn;
 	args.path.trtype = gyre_nvme_trtype_name(address->trid.trtype);
 	args.path.adrfam = gyre_nvme_adrfam_name(address->trid.adrfam);
@@ -80,6 +80,10 @@ static void save_address(const struct nvme_address *address, struct gyre_json_wr
 		args.multipath = NVME_MODE_FAILOVER;
 	else if (address->controller->group->highest_rank > 1)
 		args.multipath = NVME_MODE_MULTIPATH;
+	/* One of several that is down at a restart is to come back as it would have without one. */
+	if (gyre_rpc_saves_state(writer) && address->controller->group->highest_rank > 1)
+		args.keep_trying = true;
+	args.keep_trying &= nvme_may_keep_trying(&args, &address->trid);
 	gyre_rpc_save_call(writer, "bdev_nvme_attach_controller", &args);
 }
 

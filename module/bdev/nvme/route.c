@@ -64,6 +64,12 @@ static uint64_t find_barrier(struct nvme_disk *disk)
 	return barrier;
 }
 
+static void note_writes(struct nvme_disk *disk, unsigned int slot)
+{
+	if (!(disk->written & 1U << slot))
+		disk->written |= 1U << slot;
+}
+
 void nvme_route_choose(struct nvme_route *route)
 {
 	struct nvme_disk *disk = route->disk;
@@ -90,10 +96,11 @@ void nvme_route_choose(struct nvme_route *route)
 
 	route->direct = &never_fast;
 	if (!route->count || spreads || route->barrier || disk->gone || disk->ns.metadata_size ||
-	    disk->group->counts)
+	    disk->group->counts || disk->group->write_through)
 		return;
 	route->direct = route->lane->queues[route->choices[route->turn]];
 	route->ns = &disk->paths[route->choices[route->turn]]->ns;
+	note_writes(disk, route->choices[route->turn]); /* the short way does not tell */
 }
 
 static unsigned int after(const struct nvme_route *route, unsigned int turn)
@@ -138,11 +145,31 @@ static bool is_worn_out(const struct nvme_route *route, const struct attempt *at
 	return retries >= 0 && attempt->failures > retries + (retries ? route->spare_paths : 0);
 }
 
+/* A Flush covers only what its own controller has completed. */
+int nvme_slot_to_flush(const struct attempt *attempt)
+{
+	const struct nvme_route *route = attempt->route;
+
+	for (uint32_t slots = route->disk->written & ~attempt->flushed; slots; slots &= slots - 1) {
+		int slot = __builtin_ctz(slots);
+		const struct nvme_queue *queue = route->lane->queues[slot];
+		const struct nvme_path *path = route->disk->paths[slot];
+
+		if (queue && queue->state == QUEUE_UP && path->present &&
+		    nvme_ana_is_accessible(path->ana_state))
+			return slot;
+	}
+	return -1;
+}
+
 static void send_on_a_path(struct nvme_route *route, struct gyre_bdev_request *io)
 {
-	unsigned int slot = pick_slot(route, attempt_of(io));
+	int owed = io->op == GYRE_BDEV_FLUSH ? nvme_slot_to_flush(attempt_of(io)) : -1;
+	unsigned int slot = owed < 0 ? pick_slot(route, attempt_of(io)) : (unsigned int)owed;
 	struct nvme_queue *queue = route->lane->queues[slot];
 
+	if (changes_blocks(io))
+		note_writes(route->disk, slot);
 	if (queue->free)
 		nvme_queue_start(queue, route->disk->paths[slot], io);
 	else
