@@ -187,9 +187,14 @@ static int rpc_add(struct gyre_call *call, void *args, struct gyre_error *err)
 	return change_host(call, args, host_add, err);
 }
 
-static int rpc_remove(struct gyre_call *call, void *args, struct gyre_error *err)
+static int rpc_remove(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
-	return change_host(call, args, host_remove, err);
+	const struct host_args *args = arg;
+	/* Otherwise a host whose key file is missing would come back with it. */
+	bool was_pending = pending_cancel("nvmf_subsystem_add_host", args->nqn, args->host);
+	int rc = change_host(call, args, host_remove, err);
+
+	return was_pending && (rc == -ENOENT || rc == -ENODEV) ? 0 : rc;
 }
 
 static int rpc_set_keys(struct gyre_call *call, void *args, struct gyre_error *err)

@@ -30,6 +30,8 @@ void pending_replay(void);
 size_t pending_count(void);
 /* Whether a pending call to that method has both values among its parameters. */
 bool pending_has(const char *method, const char *first, const char *second);
+/* Forgets those, and returns whether there were any. It waits, so keep no object busy. */
+bool pending_cancel(const char *method, const char *first, const char *second);
 void pending_add_lost(const char *line);
 /* Appends their lines to those of what is running. False if there is no memory. */
 bool pending_save(struct bytes *calls);

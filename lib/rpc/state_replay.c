@@ -288,13 +288,36 @@ size_t pending_count(void)
 	return count;
 }
 
+static bool matches(const struct pending *pending, const char *method, const char *first,
+		    const char *second)
+{
+	return !strcmp(pending->method_name, method) && mentions(pending->params, first) &&
+	       mentions(pending->params, second);
+}
+
 bool pending_has(const char *method, const char *first, const char *second)
 {
 	gyre_list_for_each(struct pending, pending, &calls, link)
-		if (!strcmp(pending->method_name, method) && mentions(pending->params, first) &&
-		    mentions(pending->params, second))
+		if (matches(pending, method, first, second))
 			return true;
 	return false;
+}
+
+bool pending_cancel(const char *method, const char *first, const char *second)
+{
+	bool found = false;
+
+	/* A replay's own call would wait for that replay to end. */
+	if (replaying && (state_is_restoring() || state_change_is_nested()))
+		return false;
+	await_replay();
+	gyre_list_for_each_safe(struct pending, pending, &calls, link) {
+		if (matches(pending, method, first, second)) {
+			forget(pending);
+			found = true;
+		}
+	}
+	return found;
 }
 
 bool pending_save(struct bytes *text)

@@ -245,7 +245,7 @@ def test_what_examine_finds_is_there_for_the_layers_and_namespaces_on_it(
     assert all(queue.run(spec.read(1, 4096, nsid, 4096)).data == data for nsid in (1, 2, 3))
 
 
-def test_a_host_whose_key_is_missing_is_not_let_in_without_it(
+def test_a_host_whose_key_is_missing_is_not_let_in_without_it_and_can_be_removed(
     start: Start, host: Host, other_host: Host, tmp_path: Path
 ) -> None:
     secret = bytes(range(32))
@@ -257,9 +257,12 @@ def test_a_host_whose_key_is_missing_is_not_let_in_without_it(
     export = tgt.export(allow_any_host=True)
     tgt.rpc("nvmf_subsystem_add_host", nqn=export.nqn, host=host.nqn, dhchap_key="Key")
     key.unlink()
-    assert pending(crash(tgt, start)) == ["keyring_file_add_key", "nvmf_subsystem_add_host"]
+    tgt = crash(tgt, start)
+    assert pending(tgt) == ["keyring_file_add_key", "nvmf_subsystem_add_host"]
     assert host.open(export).attempt(host.connect_command(export)).status
     other_host.connect(export)
+    tgt.rpc("nvmf_subsystem_remove_host", nqn=export.nqn, host=host.nqn)
+    assert pending(crash(tgt, start)) == ["keyring_file_add_key"]
 
 
 def test_the_hosts_of_a_missing_namespace_do_not_see_the_next_one_with_its_nsid(
