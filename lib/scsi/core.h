@@ -76,6 +76,7 @@ struct scsi_nexus {
 	size_t scratch_bytes; /* these two are its core's */
 	struct gyre_work_queue scratch_waiters;
 	struct gyre_list link;
+	bool fenced; /* by the PREEMPT AND ABORT that has the control lock */
 	uint16_t target_port_id;
 	char initiator_port[SCSI_NAME_SIZE], target_port[SCSI_NAME_SIZE];
 };

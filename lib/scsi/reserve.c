@@ -62,7 +62,7 @@ static void tell(const struct order *order, const struct scsi_registration *entr
 			continue;
 		if (attention == ATTENTION_REGISTRATION_PREEMPTED &&
 		    order->action == PREEMPT_AND_ABORT)
-			scsi_gate_abort_tasks(order->lun, nexus);
+			nexus->fenced = true;
 		nexus->gates[order->lun->id] |= attention;
 	}
 }
@@ -227,6 +227,20 @@ static uint32_t carry_out(struct order *order)
 	}
 }
 
+/*
+ * Once this returns, none of a preempted host's writes can land. Its gate must have closed already,
+ * or a command of several steps could begin after the abort and go on after the drain.
+ */
+static uint32_t fence(struct scsi_lun *lun)
+{
+	gyre_list_for_each(struct scsi_nexus, nexus, &lun->device->nexuses, link) {
+		if (nexus->fenced)
+			scsi_gate_abort_tasks(lun, nexus);
+		nexus->fenced = false;
+	}
+	return scsi_lun_drain(lun) ? SCSI_GOOD : SENSE_INTERNAL_FAILURE;
+}
+
 uint32_t scsi_reservation_out(struct scsi_task *task, struct scsi_lun *lun)
 {
 	struct order order = {
@@ -253,8 +267,5 @@ uint32_t scsi_reservation_out(struct scsi_task *task, struct scsi_lun *lun)
 
 	order.state->generation += order.action != RESERVE && order.action != RELEASE;
 	scsi_gates_update(lun);
-	/* This is what fences a host: once it is answered, none of that host's writes can land. */
-	if (order.action == PREEMPT_AND_ABORT && !scsi_lun_drain(lun))
-		return SENSE_INTERNAL_FAILURE;
-	return SCSI_GOOD;
+	return order.action == PREEMPT_AND_ABORT ? fence(lun) : SCSI_GOOD;
 }

@@ -8,7 +8,7 @@ import pytest
 
 from support import wait_until
 from vhost_rig import DISK_SIZE, Rig
-from vhost_user import CONFLICT, GOOD, Reply, Scsi, address, cdb16
+from vhost_user import CONFLICT, GOOD, TASK_ABORTED, Reply, Scsi, address, cdb16
 
 pytest_plugins = ["vhost_fixtures"]
 
@@ -85,6 +85,20 @@ def test_preempt_and_abort_is_answered_once_no_old_write_can_land(vhost: Rig) ->
     assert Reply.of(fence).outcome == GOOD and keys(new) == [2]
     assert new.write(0, b"n" * 512) == GOOD and Reply.of(late).outcome == GOOD
     assert old.read(0) == b"n" * 512
+
+
+def test_preempt_and_abort_stops_a_command_between_its_steps(vhost: Rig) -> None:
+    old, new = vhost.scsi("s", vhost.faulty(vhost.ram("Ram"))), vhost.another_guest("s")
+    for key, guest in enumerate((old, new), 1):
+        assert guest.outcome(*reserve_out(REGISTER, 0, key)) == GOOD
+    vhost.hold("EE_Ram", "write")
+    late = old.begin(cdb16(0x93, 0, 1024), b"o" * 512)
+    wait_until(lambda: vhost.rpc("bdev_get_iostat", name="EE_Ram")["bdevs"][0]["num_write_ops"])
+    fence = new.begin(*reserve_out(PREEMPT_AND_ABORT, 2, 1, kind=1))
+    wait_until(lambda: old.outcome(READY) == 0x62A05)
+    vhost.release("EE_Ram")
+    assert Reply.of(fence).outcome == GOOD and Reply.of(late).status == TASK_ABORTED
+    assert new.read(1023) == bytes(512)
 
 
 def test_reserve_ends_with_its_connection_and_a_registration_does_not(vhost: Rig) -> None:
