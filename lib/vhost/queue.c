@@ -153,20 +153,27 @@ static enum gyre_poll_result queue_poll(void *arg)
 	return GYRE_POLL_BUSY;
 }
 
+static void retry(void *arg)
+{
+	gyre_poller_wake(((struct vhost_queue *)arg)->poller);
+}
+
 static int begin_on_core(void *arg)
 {
 	struct vhost_queue *queue = arg;
 
 	queue->timer = gyre_timer_create(interrupt, queue);
-	if (!queue->timer)
-		return -ENOMEM;
-	queue->poller = gyre_poller_create(queue->kick, queue_poll, queue);
+	queue->retry = gyre_timer_create(retry, queue);
+	if (queue->timer && queue->retry)
+		queue->poller = gyre_poller_create(queue->kick, queue_poll, queue);
 	if (!queue->poller) {
-		int rc = -errno;
+		int rc = queue->timer && queue->retry ? -errno : -ENOMEM;
 
 		gyre_timer_destroy(queue->timer);
+		gyre_timer_destroy(queue->retry);
 		return rc;
 	}
+	queue->began = gyre_clock();
 	gyre_list_init(&queue->link);
 	if (queue->session->controller->kind->one_core)
 		gyre_list_append(&queue->session->queues, &queue->link);
@@ -274,7 +281,9 @@ static int halt_on_core(void *arg)
 	struct vhost_queue *queue = arg;
 
 	gyre_poller_destroy(queue->poller);
+	gyre_timer_destroy(queue->retry);
 	queue->poller = NULL;
+	queue->retry = NULL;
 	gyre_list_remove(&queue->link);
 	return 0;
 }

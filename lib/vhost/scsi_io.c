@@ -4,6 +4,9 @@
 #include <linux/virtio_scsi.h>
 #include <string.h>
 
+/* How long a front end may take between starting one queue and the next. */
+#define SETTLE_NS (250 * GYRE_NS_PER_MS)
+
 enum {
 	CONTROL_QUEUE,
 	EVENT_QUEUE
@@ -288,12 +291,28 @@ static bool deliver_event(struct vhost_queue *queue)
 	return true;
 }
 
+/*
+ * After a restart the control queue starts first, and an abort would miss a write in a queue that
+ * is yet to come. No message says which queue is the last, so this waits for a pause.
+ */
+static bool serve_control(struct vhost_queue *control)
+{
+	uint64_t latest = 0;
+
+	gyre_list_for_each(struct vhost_queue, queue, &control->session->queues, link)
+		if (queue->index > EVENT_QUEUE)
+			latest = GYRE_MAX(latest, queue->began);
+	if (latest && gyre_now() >= latest + SETTLE_NS)
+		return vhost_queue_serve(control, start_control);
+	gyre_timer_set(control->retry, (latest ?: gyre_now()) + SETTLE_NS);
+	return false;
+}
+
 bool vhost_scsi_serve(struct vhost_queue *queue)
 {
-	if (queue->index == EVENT_QUEUE)
-		return deliver_event(queue);
-	return vhost_queue_serve(queue,
-				 queue->index == CONTROL_QUEUE ? start_control : start_command);
+	if (gyre_likely(queue->index > EVENT_QUEUE))
+		return vhost_queue_serve(queue, start_command);
+	return queue->index == EVENT_QUEUE ? deliver_event(queue) : serve_control(queue);
 }
 
 void vhost_scsi_post(struct vhost_session *session, unsigned int target,

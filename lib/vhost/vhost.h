@@ -149,10 +149,11 @@ struct vhost_queue {
 	struct gyre_list link;
 	int kick, call;
 	struct gyre_poller *poller; /* NULL once it is stopping */
-	struct gyre_timer *timer;
+	struct gyre_timer *timer;   /* for an interrupt that is held back */
+	struct gyre_timer *retry;   /* has it served again; NULL once it is stopping */
 	struct gyre_work flush;
 	bool spinning, flush_queued;
-	uint64_t last_work, window_start, window_requests, delay;
+	uint64_t began, last_work, window_start, window_requests, delay;
 };
 
 /* controller.c. All with the control lock. */

@@ -93,3 +93,19 @@ def test_an_abort_is_answered_only_after_its_command(vhost: Rig, function: int) 
     assert guest.outcome(READY) == (0x62903 if function == LUN_RESET else GOOD)
     assert guest.read(1023) == bytes(512)
     assert guest.manage(CLEAR_ACA).wait() == REJECTED
+
+
+def test_an_abort_that_precedes_its_commands_queue_waits_for_it(vhost: Rig) -> None:
+    guest = vhost.scsi("s", vhost.faulty(vhost.ram("Ram")))
+    vhost.hold("EE_Ram", "write")
+    for index in range(4):
+        guest.stop(index)
+    # As after a restart: both are in their rings, and the control queue is handed over first.
+    write, abort = guest.begin(cdb16(0x8A, 0, 1), b"x" * 512, tag=6), guest.manage(ABORT_TASK, 6)
+    for index in range(3):
+        guest.start(index)
+    vhost.await_in_flight("s", 2)
+    assert guest.queues[0].used_index[0] == 0
+    vhost.release("EE_Ram")
+    assert abort.wait() == COMPLETE and guest.queues[2].used_index[0] == 1
+    assert Reply.of(write).outcome == GOOD
