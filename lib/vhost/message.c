@@ -158,8 +158,8 @@ static int before_ring_message(struct vhost_session *session, struct vhost_messa
 	}
 }
 
-static int before_memory_table(struct vhost_session *session, const struct vhost_message *message,
-			       struct gyre_error *err)
+static int give_up_memory(struct vhost_session *session, const struct vhost_message *message,
+			  struct gyre_error *err)
 {
 	int rc;
 
@@ -170,7 +170,18 @@ static int before_memory_table(struct vhost_session *session, const struct vhost
 	rc = vhost_session_stop(session, err);
 	if (!rc)
 		guest_memory_clear(&session->memory);
-	return rc ?: RTE_VHOST_MSG_RESULT_NOT_HANDLED;
+	return rc;
+}
+
+/* Only DPDK can close a message's files, so a table that is refused is made one that it refuses. */
+static int before_memory_table(struct vhost_session *session, struct vhost_message *message,
+			       struct gyre_error *err)
+{
+	if (give_up_memory(session, message, err)) {
+		vhost_log_refusal(session, err);
+		message->memory.count = UINT32_MAX;
+	}
+	return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
 }
 
 int vhost_message_before(struct vhost_session *session, struct vhost_message *message,

@@ -57,6 +57,12 @@ static void leave_callback(struct vhost_controller *controller)
 	gyre_control_notify();
 }
 
+void vhost_log_refusal(const struct vhost_session *session, const struct gyre_error *err)
+{
+	gyre_log_limited(GYRE_LOG_ERROR, "vhost controller %s: %s", session->controller->name,
+			 err->message);
+}
+
 static enum rte_vhost_msg_result handle(int vid, void *message, vhost_message_handler *handler)
 {
 	GYRE_CONTROL_SCOPE;
@@ -71,8 +77,7 @@ static enum rte_vhost_msg_result handle(int vid, void *message, vhost_message_ha
 	leave_callback(session->controller);
 	if (result >= 0)
 		return result;
-	gyre_log_limited(GYRE_LOG_ERROR, "vhost controller %s: %s", session->controller->name,
-			 err.message);
+	vhost_log_refusal(session, &err);
 	return RTE_VHOST_MSG_RESULT_ERR;
 }
 

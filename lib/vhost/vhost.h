@@ -201,6 +201,7 @@ vhost_message_handler vhost_message_before, vhost_message_after;
 int vhost_socket_open(struct vhost_controller *controller, struct gyre_error *err);
 void vhost_socket_close(struct vhost_controller *controller);
 void vhost_announce_config(struct vhost_controller *controller);
+void vhost_log_refusal(const struct vhost_session *session, const struct gyre_error *err);
 
 /* session.c. With the control lock, and by one thread at a time for a session. */
 int vhost_session_create(struct vhost_controller *controller, struct vhost_session **result,

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 import vhost_user as v
+from nvme_host.disk import await_descriptors, descriptors
 from support import wait_until
 from vhost_rig import Rig
 from vhost_user import GUEST_BASE, INDIRECT, NEXT, REGION, WRITE, Blk, descriptor
@@ -172,6 +173,14 @@ def test_bad_messages_are_refused_and_the_connection_goes_on(vhost: Rig, disk: B
     ]:
         assert disk.ask(request, payload) == struct.pack("<Q", 1), request
     disk.write(0, b"x" * 512)
+
+
+def test_a_refused_memory_table_leaves_no_file_open(vhost: Rig, disk: Blk) -> None:
+    before, table = descriptors(vhost.tgt), struct.pack("<5Q", 1, 0, 4096, 0, 0)
+    for _ in range(8):
+        assert disk.ask(v.SET_MEM_TABLE, table, disk.memory.files[:1]) == struct.pack("<Q", 1)
+    disk.write(0, b"x" * 512)
+    await_descriptors(vhost.tgt, before)
 
 
 def test_a_scsi_request_with_no_room_for_its_reply_fails_the_device(vhost: Rig) -> None:
