@@ -99,6 +99,44 @@ static inline struct gyre_work *gyre_work_pop(struct gyre_work_queue *queue)
 	return work;
 }
 
+/* A queue that any thread may add to, without a lock. All zeroes is empty. */
+struct gyre_inbox {
+	struct gyre_work *newest;
+};
+
+/* Returns whether it was empty, which is when whoever takes from it needs waking. */
+static inline bool gyre_inbox_post(struct gyre_inbox *inbox, struct gyre_work *work)
+{
+	struct gyre_work *newest = __atomic_load_n(&inbox->newest, __ATOMIC_RELAXED);
+
+	do
+		work->next = newest;
+	while (!__atomic_compare_exchange_n(&inbox->newest, &newest, work, true, __ATOMIC_SEQ_CST,
+					    __ATOMIC_RELAXED));
+	return !newest;
+}
+
+static inline bool gyre_inbox_is_empty(const struct gyre_inbox *inbox)
+{
+	return !__atomic_load_n(&inbox->newest, __ATOMIC_SEQ_CST);
+}
+
+/* All that it holds, oldest first. */
+static inline struct gyre_work_queue gyre_inbox_take(struct gyre_inbox *inbox)
+{
+	struct gyre_work *work = __atomic_exchange_n(&inbox->newest, NULL, __ATOMIC_SEQ_CST);
+	struct gyre_work_queue all = { NULL, work };
+
+	while (work) {
+		struct gyre_work *older = work->next;
+
+		work->next = all.head;
+		all.head = work;
+		work = older;
+	}
+	return all;
+}
+
 /*
  * Runs work on this reactor once the current callback has returned: in this pass, unless it
  * ends a long chain of deferrals. This is how requests complete. Reactor only.

@@ -109,7 +109,7 @@ struct gyre_blob_store {
 	void *copy_buffer;
 
 	struct gyre_work worker;
-	struct gyre_work *_Atomic asked; /* requests for the worker, newest first */
+	struct gyre_inbox asked; /* requests for the worker */
 	atomic_bool running, called;
 	bool stopping;
 	struct stock stock;

@@ -129,7 +129,7 @@ void stock_zero_ahead(struct gyre_blob_store *store)
 	uint32_t wanted = GYRE_MIN(AHEAD_BYTES / store->root.cluster_size, AHEAD_CLUSTERS), cluster;
 	bool clean = true;
 
-	while (clean && !store->asked && !store->stopping &&
+	while (clean && gyre_inbox_is_empty(&store->asked) && !store->stopping &&
 	       in_stock(&store->stock) + store->space.free_count[true] < wanted &&
 	       (cluster = space_take(store, false))) {
 		store->space.being_zeroed = true;

@@ -99,23 +99,9 @@ static void serve(struct round *round, struct gyre_bdev_request *request)
 		send_back(request, 0);
 }
 
-static struct gyre_work *take_asked(struct gyre_blob_store *store)
-{
-	struct gyre_work *work = atomic_exchange(&store->asked, NULL), *oldest = NULL;
-
-	while (work) {
-		struct gyre_work *older = work->next;
-
-		work->next = oldest;
-		oldest = work;
-		work = older;
-	}
-	return oldest;
-}
-
 static int run_round(struct gyre_blob_store *store, bool commit_is_due)
 {
-	struct gyre_work_queue asked = { .head = take_asked(store) };
+	struct gyre_work_queue asked = gyre_inbox_take(&store->asked);
 	struct round round = { .wants_stock = store->stock.taken != store->stock.collected };
 	struct gyre_bdev_request *request;
 	struct gyre_error err;
@@ -190,9 +176,7 @@ void worker_ask(struct gyre_blob *blob, struct gyre_bdev_request *request, enum 
 	errand->core = gyre_core_current();
 	errand->need = need;
 	work->fn = resume;
-	work->next = store->asked;
-	while (!atomic_compare_exchange_weak(&store->asked, &work->next, work))
-		;
+	gyre_inbox_post(&store->asked, work);
 	worker_call(store);
 }
 

@@ -4,6 +4,7 @@
  */
 #include "nvmf/nvmf.h"
 #include "nvmf/rdma.h"
+#include "reactor/core_info.h"
 #include "util/cache_line.h"
 
 #include <stdio.h>
@@ -72,14 +73,6 @@ static uint32_t within_half_a_cq(const struct rdma_device *device, uint32_t want
 static uint32_t work_queue_size(const struct rdma_device *device, uint32_t wanted)
 {
 	return within_half_a_cq(device, GYRE_MIN(wanted, (uint32_t)device->limits.max_qp_wr));
-}
-
-static struct gyre_core_info core_info(unsigned int core)
-{
-	struct gyre_core_info info = { .size = sizeof(info) };
-
-	gyre_core_get_info(core, &info);
-	return info;
 }
 
 static struct rdma_ring_shape capsules(const struct rdma_conn *conn, unsigned int core,

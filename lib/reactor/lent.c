@@ -106,7 +106,7 @@ static void leave_and_watch(struct reactor *reactor)
 	reactor->pollers.next_epoll = 0;
 	reactor->loan.watched = true;
 	reactor->asleep = true;
-	has_mail = reactor->mail;
+	has_mail = !gyre_inbox_is_empty(&reactor->mail);
 	pthread_mutex_unlock(&reactor->loan.turn);
 	if (!has_mail)
 		ppoll(fds, GYRE_ARRAY_SIZE(fds), deadline == GYRE_NEVER ? NULL : &timeout, NULL);

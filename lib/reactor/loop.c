@@ -33,11 +33,8 @@ void gyre_defer_flush(struct gyre_work *work)
 void gyre_send(unsigned int core, struct gyre_work *work)
 {
 	struct reactor *reactor = reactors[core];
-	struct gyre_work *newest = atomic_load_explicit(&reactor->mail, memory_order_relaxed);
 
-	do
-		work->next = newest;
-	while (!atomic_compare_exchange_weak(&reactor->mail, &newest, work));
+	gyre_inbox_post(&reactor->mail, work);
 	/* The sleeper sets the flag and then reads the mail, so one of us sees the other. */
 	if (reactor->asleep && atomic_exchange(&reactor->asleep, false))
 		eventfd_write(reactor->wake_fd, 1);
@@ -55,18 +52,9 @@ static void run_chain(struct gyre_work *work)
 
 static bool run_mail(struct reactor *reactor)
 {
-	struct gyre_work *newest, *oldest = NULL;
-
-	if (!atomic_load_explicit(&reactor->mail, memory_order_relaxed))
+	if (gyre_inbox_is_empty(&reactor->mail))
 		return false;
-	for (newest = atomic_exchange(&reactor->mail, NULL); newest;) {
-		struct gyre_work *work = newest;
-
-		newest = work->next;
-		work->next = oldest;
-		oldest = work;
-	}
-	run_chain(oldest);
+	run_chain(gyre_inbox_take(&reactor->mail).head);
 	return true;
 }
 
@@ -103,7 +91,7 @@ void reactor_sleep(struct reactor *reactor, uint64_t until)
 	if (deadline <= reactor->now)
 		return;
 	reactor->asleep = true;
-	if (!reactor->mail)
+	if (gyre_inbox_is_empty(&reactor->mail))
 		ppoll(fds, GYRE_ARRAY_SIZE(fds), deadline == GYRE_NEVER ? NULL : &timeout, NULL);
 	reactor->asleep = false;
 	if (fds[0].revents)

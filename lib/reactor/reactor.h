@@ -39,7 +39,7 @@ struct loan {
 
 struct reactor {
 	/* Written by other threads, so on a line of their own. */
-	_Alignas(GYRE_CACHE_LINE) struct gyre_work *_Atomic mail; /* newest first */
+	_Alignas(GYRE_CACHE_LINE) struct gyre_inbox mail;
 	atomic_bool asleep;
 	int wake_fd;
 

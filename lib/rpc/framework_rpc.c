@@ -1,5 +1,6 @@
 /* The methods that describe the process and its reactors. */
 #include "method.h"
+#include "reactor/core_info.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -74,14 +75,6 @@ static int rpc_kill(struct gyre_call *call, void *args, struct gyre_error *err)
 
 GYRE_METHOD(spdk_kill_instance, rpc_kill, kill_params, "Sends the program a signal",
 	    .old_name = "kill_instance", .read_only = true);
-
-static struct gyre_core_info core_info(unsigned int core)
-{
-	struct gyre_core_info info = { .size = sizeof(info) };
-
-	gyre_core_get_info(core, &info);
-	return info;
-}
 
 /* Clients know of threads that run on reactors. Here each reactor is its own single thread. */
 static void write_thread(struct gyre_json_writer *result, unsigned int core, unsigned int cpu)

@@ -6,24 +6,17 @@
 
 #include <stdatomic.h>
 
-static struct gyre_work *_Atomic posted; /* newest first */
+static struct gyre_inbox posted;
 static atomic_bool task_queued;
 
 static bool run_chores(void)
 {
-	struct gyre_work *work = atomic_exchange(&posted, NULL), *oldest = NULL, *next;
+	struct gyre_work_queue chores = gyre_inbox_take(&posted);
 
-	if (!work)
+	if (!chores.head)
 		return false;
-	for (; work; work = next) {
-		next = work->next;
-		work->next = oldest;
-		oldest = work;
-	}
-	for (work = oldest; work; work = next) {
-		next = work->next;
+	for (struct gyre_work *work; (work = gyre_work_pop(&chores));)
 		work->fn(work);
-	}
 	gyre_control_notify();
 	return true;
 }
@@ -37,15 +30,11 @@ static void run_task(struct gyre_work *work)
 void chore_post(struct gyre_work *work)
 {
 	static struct gyre_work task = { .fn = run_task };
-	struct gyre_work *head = atomic_load(&posted);
-
-	do
-		work->next = head;
-	while (!atomic_compare_exchange_weak(&posted, &head, work));
+	bool first = gyre_inbox_post(&posted, work);
 
 	if (!atomic_exchange(&task_queued, true))
 		gyre_task_start(&task);
-	if (!head)
+	if (first)
 		gyre_control_notify();
 }
 

@@ -1,5 +1,6 @@
 /* Which core takes a new connection. */
 #include "serve/placement.h"
+#include "reactor/core_info.h"
 
 #include <gyre/reactor.h>
 #include <limits.h>
@@ -11,14 +12,6 @@
 
 /* Connections that carry I/O or may come to. */
 static atomic_uint loads[GYRE_MAX_CPUS];
-
-static struct gyre_core_info core_info(unsigned int core)
-{
-	struct gyre_core_info info = { .size = sizeof(info) };
-
-	gyre_core_get_info(core, &info);
-	return info;
-}
 
 static bool takes_connections(const atomic_bool *excluded, unsigned int core)
 {

@@ -12,8 +12,8 @@
 #define WORKERS_PER_DISK 16
 
 struct workers {
-	_Atomic(struct gyre_work *) inbox; /* newest first */
-	atomic_bool signalled;		   /* keeps the semaphore from counting past one */
+	struct gyre_inbox inbox;
+	atomic_bool signalled; /* keeps the semaphore from counting past one */
 	sem_t wake;
 
 	pthread_mutex_t lock;
@@ -35,13 +35,9 @@ static void wake_one(struct workers *workers)
 void workers_submit(struct gyre_bdev_request *request, bool relayed)
 {
 	struct workers *workers = queue_of(request)->workers;
-	struct gyre_work *newest = atomic_load_explicit(&workers->inbox, memory_order_relaxed);
 
 	request->scratch[FILE_RELAYED] = relayed;
-	do
-		request->work.next = newest;
-	while (!atomic_compare_exchange_weak(&workers->inbox, &newest, &request->work));
-	if (!newest)
+	if (gyre_inbox_post(&workers->inbox, &request->work))
 		wake_one(workers);
 }
 
@@ -56,15 +52,9 @@ static void offer(struct workers *workers, struct file_disk *disk)
 
 static void sort_inbox(struct workers *workers)
 {
-	struct gyre_work_queue oldest_first = { 0 };
+	struct gyre_work_queue oldest_first = gyre_inbox_take(&workers->inbox);
 	struct gyre_bdev_request *request;
 
-	for (struct gyre_work *work = atomic_exchange(&workers->inbox, NULL), *next; work;
-	     work = next) {
-		next = work->next;
-		work->next = oldest_first.head;
-		oldest_first.head = work;
-	}
 	while ((request = gyre_bdev_unpark(&oldest_first))) {
 		struct file_disk *disk = queue_of(request)->disk;
 

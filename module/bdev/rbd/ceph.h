@@ -78,7 +78,7 @@ struct image {
 	pthread_t pump;
 	int event_fd;
 	atomic_bool pumping;
-	_Atomic(struct gyre_work *) inbox; /* newest first */
+	struct gyre_inbox inbox;
 };
 
 /* image.c: for errands. Closing is harmless at any stage, and sets flush_error. */

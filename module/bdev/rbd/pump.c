@@ -18,25 +18,10 @@ enum {
 void pump_submit(void *device, void *core, struct gyre_bdev_request *request)
 {
 	struct image *image = device;
-	struct gyre_work *newest = atomic_load_explicit(&image->inbox, memory_order_relaxed);
 
 	request->scratch[PUMP_CORE] = gyre_core_current();
-	do
-		request->work.next = newest;
-	while (!atomic_compare_exchange_weak(&image->inbox, &newest, &request->work));
-	if (!newest)
+	if (gyre_inbox_post(&image->inbox, &request->work))
 		eventfd_write(image->event_fd, 1);
-}
-
-/* Only with an empty backlog, which it fills oldest first. */
-static void take_inbox(struct image *image, struct gyre_work_queue *backlog)
-{
-	for (struct gyre_work *work = atomic_exchange(&image->inbox, NULL), *next; work;
-	     work = next) {
-		next = work->next;
-		work->next = backlog->head;
-		backlog->head = work;
-	}
 }
 
 static uint16_t failure_status(const struct image *image, const struct gyre_bdev_request *request,
@@ -146,9 +131,10 @@ static void *pump_main(void *arg)
 		poll(&event, 1, -1);
 		eventfd_read(image->event_fd, &count);
 		in_flight -= reap(image);
-		while (in_flight < MAX_IN_FLIGHT && (backlog.head || image->inbox)) {
+		while (in_flight < MAX_IN_FLIGHT &&
+		       (backlog.head || !gyre_inbox_is_empty(&image->inbox))) {
 			if (!backlog.head)
-				take_inbox(image, &backlog);
+				backlog = gyre_inbox_take(&image->inbox);
 			in_flight += start(image, gyre_bdev_unpark(&backlog));
 		}
 	}
