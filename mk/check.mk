@@ -22,8 +22,9 @@ $(VENV)/requirements.txt: test/requirements.txt
 	$(call run,PIP) python3 -m venv $(VENV) && \
 		$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $< && cp $< $@
 
+# Two workers to a core, since many tests wait.
 test: all unit-programs venv
-	$(PYTEST) -n auto --maxprocesses=8 --dist=worksteal test/unit test/integration $(PYTEST_FLAGS)
+	$(PYTEST) -n $$((2 * $$(nproc))) --maxprocesses=8 --dist=worksteal test/unit test/integration $(PYTEST_FLAGS)
 
 # For a TSan build: a queue that moves and keeps something of its old core's seldom fails otherwise.
 test-moves: $(B)/bin/nvmf_tgt venv

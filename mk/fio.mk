@@ -7,7 +7,7 @@ fio-engines: $(if $(FIO_DIR),$(B)/fio/spdk_bdev $(B)/fio/spdk_nvme)
 LEFT_OUT += $(if $(FIO_DIR),,$(wildcard app/fio_plugin/*.c app/fio_plugin/*/*.c))
 
 # dlopen has too little static TLS for DPDK's, so what has thread-local variables is built again.
-TLS_SOURCES := $(sort $(wildcard lib/reactor/*.c) $(shell grep -lE '__thread|<rte_' $(LIB_SOURCES)))
+TLS_SOURCES := $(shell grep -lE '__thread|<rte_|reactor/reactor.h' $(LIB_SOURCES))
 engine_objects = $(call objects,$(filter-out $(TLS_SOURCES),$1) \
 				$(addprefix fio/,$(filter $(TLS_SOURCES),$1)))
 DRIVER_SOURCES := $(filter $(foreach part,util env sock rdma nvme,lib/$(part)/%),$(LIB_SOURCES))
