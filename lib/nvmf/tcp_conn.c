@@ -8,6 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#define TURN_BYTES	(384u << 10)
+#define LIGHT_BYTES	(32u << 10)
+#define LIGHT_NS	(5 * GYRE_NS_PER_MS)
 #define LANDING_POLL_NS GYRE_NS_PER_MS
 
 void tcp_conn_log_end(const struct tcp_conn *conn, enum gyre_log_level level, const char *why,
@@ -121,9 +124,28 @@ static void watchdog_tick(void *arg)
 	watch_host(conn);
 }
 
+/* Long sends are the cheapest, but a light connection on the same core has to wait them out. */
+static int send_in_turn(struct tcp_conn *conn)
+{
+	static __thread struct {
+		const struct tcp_conn *conn; /* only compared */
+		uint64_t until;
+	} light;
+	struct sock_sender *sender = &conn->wire.sender;
+	uint64_t before = sender->total, now = gyre_now();
+	bool shares = now < light.until && light.conn != conn;
+	int rc = sock_sender_flush_some(sender, conn->wire.fd, shares ? TURN_BYTES : SIZE_MAX);
+
+	if (!rc && sender->total != before && sender->total - before <= LIGHT_BYTES) {
+		light.conn = conn;
+		light.until = now + LIGHT_NS;
+	}
+	return rc;
+}
+
 static int conn_send(struct tcp_conn *conn)
 {
-	int rc = sock_sender_flush(&conn->wire.sender, conn->wire.fd);
+	int rc = send_in_turn(conn);
 	bool blocked = rc == -EAGAIN;
 
 	if (blocked != conn->blocked) {

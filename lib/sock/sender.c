@@ -163,9 +163,11 @@ static ssize_t write_best_way(struct sock_sender *sender, int fd, struct batch *
 	return write_batch(fd, batch, 0);
 }
 
-int sock_sender_flush(struct sock_sender *sender, int fd)
+int sock_sender_flush_some(struct sock_sender *sender, int fd, size_t enough)
 {
-	for (;;) {
+	size_t batch_bytes = GYRE_MIN(enough, stages(sender) ? STAGED_BYTES : BATCH_BYTES);
+
+	for (uint64_t start = sender->total;;) {
 		struct batch batch;
 		ssize_t written;
 
@@ -177,7 +179,9 @@ int sock_sender_flush(struct sock_sender *sender, int fd)
 		}
 		if (!sender->first)
 			return 0;
-		gather(&batch, sender, stages(sender) ? STAGED_BYTES : BATCH_BYTES);
+		if (sender->total - start >= enough)
+			return -EAGAIN;
+		gather(&batch, sender, batch_bytes);
 		written = write_best_way(sender, fd, &batch);
 		if (written < 0)
 			return errno == EINTR || errno == ENOBUFS ? -EAGAIN : -errno;

@@ -48,7 +48,9 @@ static inline uint64_t sock_sender_position(const struct sock_sender *sender)
 }
 
 /* 0 once all is written, -EAGAIN if the socket is full, or another -errno if it is broken. */
-int sock_sender_flush(struct sock_sender *sender, int fd);
+#define sock_sender_flush(sender, fd) sock_sender_flush_some(sender, fd, SIZE_MAX)
+/* Also gives -EAGAIN once it has written enough, which it passes by less than a message. */
+int sock_sender_flush_some(struct sock_sender *sender, int fd, size_t enough);
 
 /* Forgets every queued message. Those in zero-copy flights still have to land. */
 void sock_sender_drop(struct sock_sender *sender);

@@ -130,3 +130,19 @@ TEST(a_broken_socket_raises_no_signal)
 	CHECK(link->staged && !sigismember(&blocked, SIGPIPE));
 	link_close(link);
 }
+
+TEST(a_turn_ends_once_it_has_written_enough)
+{
+	struct link *link = link_open();
+	struct sock_message messages[3];
+
+	REQUIRE(link->far >= 0);
+	for (size_t i = 0; i < GYRE_ARRAY_SIZE(messages); i++) {
+		messages[i] = (struct sock_message){ .head = link->buffer, .head_length = 100 };
+		sock_sender_queue(&link->sender, &messages[i]);
+	}
+	CHECK_EQUAL(sock_sender_flush_some(&link->sender, link->near, 150), -EAGAIN);
+	CHECK_EQUAL(link->sender.total, 200);
+	CHECK_EQUAL(sock_sender_flush_some(&link->sender, link->near, 100), 0);
+	link_close(link);
+}
