@@ -90,7 +90,9 @@ def workloads(bench: Bench) -> None:
     """NVMe-oF, with the target on one core and the host on another"""
     for disks in (Disks.usual(bench.setup), Disks("malloc")):
         for name, workload in SMALL.items():
-            compare_all(bench, f"4 KiB {name}, depth 128, {disks.kind}", workload, disks)
+            # A RAM disk gets its memory at first touch.
+            load = replace(workload, warm_up=disks.kind == "malloc")
+            compare_all(bench, f"4 KiB {name}, depth 128, {disks.kind}", load, disks)
     for pattern in ("read", "write"):
         compare_all(bench, f"128 KiB {pattern}, depth 16", Workload(pattern, 128 << 10, 16))
     shallow = replace(RANDOM_READ, depth=4)

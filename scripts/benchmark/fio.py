@@ -36,6 +36,7 @@ def run_fio(
         --cpus_allowed={core_list(cores)} --cpus_allowed_policy=split --time_based
         --runtime={seconds * 1000:.0f}ms --output-format=json+ --allow_file_create=0
         {"--lat_percentiles=1" if timed else "--gtod_reduce=1"}
+        --ramp_time={int(workload.warm_up)}
         {"" if workload.writes else "--readonly"}
     """
     names = ":".join(file.replace(":", r"\:") for file in files)

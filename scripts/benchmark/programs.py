@@ -31,6 +31,7 @@ class Workload:
     depth: int  # on each disk, from each core
     connections: int = 1  # which share that depth
     digests: bool = False
+    warm_up: bool = False  # a second that is not measured
 
     @property
     def writes(self) -> bool:
@@ -40,6 +41,7 @@ class Workload:
         flags: list[object] = ["-w", self.pattern, "-o", self.size, "-q", self.depth]
         flags += ["-M", 70] if self.pattern == "randrw" else []
         flags += ["-P", self.connections] if self.connections > 1 else []
+        flags += ["-a", 1] if self.warm_up else []
         return flags + (["-H", "-I"] if self.digests else [])
 
 
