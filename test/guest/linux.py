@@ -15,7 +15,8 @@ NVMET = "/sys/kernel/config/nvmet"
 CANCELLED_KEEP_ALIVE = r"long keepalive RTT \(\d{10} ms|nvme_keep_alive_end_io error=4"
 # What it says of an authentication that fails.
 REFUSED_HOST = r"qid 0: (no key|.*authentication.* failed)|failed to connect queue: 0"
-REFUSING_TARGET = r"qid 0 failure1|ctrl \d+ fatal error"
+# State 11 is TCP's CLOSING: both ends give up at once.
+REFUSING_TARGET = r"qid 0 failure1|ctrl \d+ fatal error|unhandled state 11"
 
 
 @dataclass(frozen=True)

@@ -254,7 +254,9 @@ def test_reset_and_unplug_under_load_lose_nothing_and_the_drive_returns(lab, por
 
         lab.plug("spare")
         lab.to_vfio("spare")
-        wait_until(lambda: "HotInNvme1n2" in bdevs(rpc), "the drive's return")
+        # A controller is listed once its attach has ended, which is after its bdevs appear.
+        wait_until(lambda: rpc("bdev_nvme_get_controllers"), "the drive's return")
+        assert "HotInNvme1n2" in bdevs(rpc)
         count = {"cdw12": Load.BYTES // 512 - 1, "data_len": Load.BYTES}
         status, reply = send_command(rpc, "io", 0x02, name="HotInNvme1", nsid=2, **count)
         assert status == 0
