@@ -235,7 +235,9 @@ int io_create_all(struct job *job, uint64_t seed, struct gyre_error *err)
 
 	if (rc)
 		return rc;
-	job->ios = aligned_alloc(GYRE_CACHE_LINE, depth * sizeof(*job->ios));
+	job->ios =
+		aligned_alloc(JOB_ALIGNMENT, GYRE_DIV_UP(depth * sizeof(*job->ios), JOB_ALIGNMENT) *
+						     JOB_ALIGNMENT);
 	if (verifies)
 		job->lanes = calloc(depth, sizeof(*job->lanes));
 	if (!job->ios || (verifies && !job->lanes))

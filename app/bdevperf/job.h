@@ -14,6 +14,9 @@ enum job_state {
 	JOB_ABANDONED, /* ignores even that */
 };
 
+/* A page, where prefetching stops, so that it never reaches another core's job. */
+#define JOB_ALIGNMENT 4096
+
 struct job {
 	struct gyre_bdev_handle *handle; /* NULL once closed */
 	struct io *ios;
@@ -35,7 +38,7 @@ struct job {
 	struct gyre_bdev_request reset;
 	bool resetting;
 	char name[BDEV_NAME_SIZE];
-} __attribute__((aligned(GYRE_CACHE_LINE)));
+} __attribute__((aligned(JOB_ALIGNMENT)));
 
 static inline struct job *job_of(struct bench_job *bench)
 {

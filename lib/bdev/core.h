@@ -30,7 +30,7 @@ struct gyre_bdev_lane {
 	atomic_bool drained;
 	/* While it drains, a relief lane counts its new requests, and later ends as one of them. */
 	struct gyre_bdev_lane *relief, *relieved;
-} __attribute__((aligned(GYRE_CACHE_LINE)));
+} __attribute__((aligned(LINE_PAIR)));
 
 /* A range of blocks that one core keeps requests off. */
 struct hold {

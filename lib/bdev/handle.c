@@ -59,7 +59,7 @@ static int handle_create(struct gyre_bdev *bdev, struct gyre_bdev_open_options c
 				 bdev->info.name, MAX_HANDLES);
 
 	user = strdup(user_of(&copy));
-	handle = aligned_alloc(GYRE_CACHE_LINE,
+	handle = aligned_alloc(_Alignof(struct gyre_bdev_handle),
 			       sizeof(*handle) + bdev->cores * sizeof(handle->lanes[0]));
 	if (!user || !handle) {
 		free(user);

@@ -6,11 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* CPUs prefetch a line's neighbour, so two cores contend for a pair as for one line. */
+#define LINE_PAIR ((size_t)2 * GYRE_CACHE_LINE)
+
 /* Zeroed memory in cache lines of its own, for free(). */
 static inline void *alloc_lines(size_t size)
 {
-	size_t rounded = (size + GYRE_CACHE_LINE - 1) & ~(size_t)(GYRE_CACHE_LINE - 1);
-	void *memory = aligned_alloc(GYRE_CACHE_LINE, rounded);
+	size_t rounded = GYRE_DIV_UP(size, LINE_PAIR) * LINE_PAIR;
+	void *memory = aligned_alloc(LINE_PAIR, rounded);
 
 	return memory ? memset(memory, 0, rounded) : NULL;
 }
