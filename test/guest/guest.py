@@ -23,7 +23,7 @@ HERE = Path(__file__).resolve().parent
 HOST_ADDRESS = "10.0.2.100"
 
 # Emulation is slow, and slower on a loaded machine. A first boot also downloads the kernel.
-COMMAND_TIMEOUT = 120.0
+COMMAND_TIMEOUT = 240.0
 BOOT_TIMEOUT = 280.0
 
 
