@@ -2,6 +2,7 @@
 #include "method.h"
 #include "reactor/core_info.h"
 
+#include <gyre/buffer.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,6 +155,18 @@ static int rpc_get_reactors(struct gyre_call *call, void *args, struct gyre_erro
 GYRE_METHOD(framework_get_reactors, rpc_get_reactors, NULL,
 	    "Lists the reactors, with their busy and idle nanoseconds", .print = GYRE_PRINT_JSON);
 
+struct pool_usage {
+	uint64_t allocated, in_use;
+};
+
+static int read_pool_usage(void *arg)
+{
+	struct pool_usage *usage = arg;
+
+	gyre_buffers_get_usage(&usage->allocated, &usage->in_use);
+	return 0;
+}
+
 static int rpc_thread_stats(struct gyre_call *call, void *args, struct gyre_error *err)
 {
 	struct gyre_json_writer *result = gyre_call_result(call);
@@ -163,7 +176,9 @@ static int rpc_thread_stats(struct gyre_call *call, void *args, struct gyre_erro
 	gyre_json_begin_array(result, "threads");
 	for (unsigned int core = 0; core < gyre_core_count(); core++) {
 		struct gyre_core_info info = core_info(core);
+		struct pool_usage pool;
 
+		gyre_run_on(core, read_pool_usage, &pool);
 		gyre_json_begin_object(result, NULL);
 		write_thread(result, core, info.cpu);
 		gyre_json_uint(result, "busy", info.busy_ns);
@@ -171,6 +186,8 @@ static int rpc_thread_stats(struct gyre_call *call, void *args, struct gyre_erro
 		gyre_json_uint(result, "active_pollers_count", info.pollers);
 		gyre_json_uint(result, "timed_pollers_count", info.timers);
 		gyre_json_uint(result, "paused_pollers_count", 0);
+		gyre_json_uint(result, "buffer_bytes", pool.allocated);
+		gyre_json_uint(result, "buffer_bytes_in_use", pool.in_use);
 		gyre_json_end(result);
 	}
 	gyre_json_end(result);
