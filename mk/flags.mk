@@ -32,8 +32,8 @@ CFLAGS := -std=gnu11 $(WARNINGS) -Wmissing-prototypes -Wstrict-prototypes $(CODE
 CXXFLAGS := -std=c++17 $(WARNINGS) $(CODEGEN) $(USER_CFLAGS)
 LDFLAGS := $(filter -Werror,$(WARNINGS)) $(CODEGEN) -Wl,--as-needed $(USER_LDFLAGS)
 
-# $(call source_flags,FILE): only the library and its tests see private headers.
-source_flags = $(if $(filter lib/% test/%,$1),-Ilib) \
+# $(call source_flags,FILE): modules and examples see no private header.
+source_flags = $(if $(filter lib/% app/% test/%,$1),-Ilib) \
 	       $(if $(filter lib/env/% lib/vhost/%,$1),$(DPDK_CFLAGS)) \
 	       $(if $(filter module/bdev/aio/% module/bdev/uring/%,$1),-Imodule/bdev) \
 	       $(if $(filter app/fio_plugin/%,$1),-idirafter $(FIO_DIR)) \

@@ -1,5 +1,6 @@
 /* Reads the job file of -j: INI sections, each a job or the defaults for the jobs below it. */
 #include "bdevperf.h"
+#include "util/parse.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,11 +38,11 @@ static int parse_cpu_list(char *text, cpu_set_t *cpus, struct gyre_error *err)
 	for (char *range; (range = strsep(&text, ","));) {
 		char *low_text = trim(strsep(&range, "-"));
 		uint64_t low, high;
-		int rc = gyre_parse_uint(low_text, 0, CPU_SETSIZE - 1, &low, err);
+		int rc = parse_uint(low_text, 0, CPU_SETSIZE - 1, &low, err);
 
 		if (!rc)
-			rc = gyre_parse_uint(range ? trim(range) : low_text, low, CPU_SETSIZE - 1,
-					     &high, err);
+			rc = parse_uint(range ? trim(range) : low_text, low, CPU_SETSIZE - 1, &high,
+					err);
 		if (rc)
 			return rc;
 		for (; low <= high; low++)
@@ -64,7 +65,7 @@ static int parse_cpus(char *text, cpu_set_t *cpus, struct gyre_error *err)
 		char digit[] = { '0', 'x', text[length - 1 - i], '\0' };
 		uint64_t bits;
 
-		if (gyre_parse_uint(digit, 0, 15, &bits, NULL))
+		if (parse_uint(digit, 0, 15, &bits, NULL))
 			return gyre_fail(err, -EINVAL,
 					 "\"%s\" is neither a mask (0x3) nor a list ([0,2-5])",
 					 text);
@@ -79,7 +80,7 @@ static int parse_uint32(const char *text, uint32_t min, uint32_t max, uint32_t *
 			struct gyre_error *err)
 {
 	uint64_t value;
-	int rc = gyre_parse_uint(text, min, max, &value, err);
+	int rc = parse_uint(text, min, max, &value, err);
 
 	if (!rc)
 		*result = value;
@@ -121,8 +122,8 @@ static int set_value(struct section *section, enum key key, char *value, struct 
 	case RWMIXREAD:
 		return parse_uint32(value, 0, 100, &spec->workload.read_percent, err);
 	default:
-		return gyre_parse_uint(value, 0, UINT64_MAX,
-				       key == OFFSET ? &spec->offset : &spec->length, err);
+		return parse_uint(value, 0, UINT64_MAX,
+				  key == OFFSET ? &spec->offset : &spec->length, err);
 	}
 }
 

@@ -1,4 +1,5 @@
 /* Decides which jobs a test has: on which bdevs, over which ranges, and on which cores. */
+#include "env/cpu.h"
 #include "job.h"
 
 #include <inttypes.h>
@@ -10,7 +11,7 @@ struct plan {
 	const struct settings *settings;
 	struct report *report;
 	uint64_t seed;
-	unsigned int load[GYRE_MAX_CPUS]; /* jobs, by core */
+	unsigned int load[MAX_CPUS]; /* jobs, by core */
 };
 
 int specs_add(struct specs *specs, const struct spec *spec, struct gyre_error *err)
@@ -121,7 +122,7 @@ static int plan_every_core(struct plan *plan, const struct spec *spec, uint32_t 
 static int plan_spec(struct plan *plan, struct spec *spec, struct gyre_error *err)
 {
 	struct gyre_bdev *bdev = gyre_bdev_find(spec->bdev, err);
-	unsigned int cores[GYRE_MAX_CPUS], count = 0, idlest = 0;
+	unsigned int cores[MAX_CPUS], count = 0, idlest = 0;
 	uint64_t blocks;
 
 	if (!bdev)

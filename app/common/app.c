@@ -1,6 +1,11 @@
 /* The flags, the start and the end of a program that has reactors and an RPC server. */
 #include "app.h"
+#include "env/cpu.h"
+#include "env/pci_filter.h"
+#include "rpc/program.h"
 #include "service.h"
+#include "util/log.h"
+#include "util/parse.h"
 
 #include <dlfcn.h>
 #include <gyre/control.h>
@@ -22,7 +27,7 @@ static int set_log_flags(const char *text, void *variable, struct gyre_error *er
 	int rc = list ? 0 : gyre_fail_nomem(err);
 
 	while (!rc && (flag = strtok_r(rest, ",", &rest)))
-		rc = gyre_log_set_flag(flag, true, err);
+		rc = log_set_flag(flag, true, err);
 	free(list);
 	return rc;
 }
@@ -38,7 +43,7 @@ static int dump_schema(const char *text, void *variable, struct gyre_error *err)
 	struct gyre_json_writer *writer = gyre_json_writer_create();
 	char *schema;
 
-	gyre_rpc_write_schema(writer);
+	rpc_write_schema(writer);
 	schema = gyre_json_writer_finish(writer);
 	if (!schema)
 		return gyre_fail(err, -EINVAL, "out of memory, or a table's default is not JSON");
@@ -65,22 +70,22 @@ static int check_size(const char *text, void *variable, struct gyre_error *err)
 {
 	uint64_t bytes;
 
-	return gyre_parse_size(text, &bytes, err);
+	return parse_size(text, &bytes, err);
 }
 
 static int allow_device(const char *text, void *variable, struct gyre_error *err)
 {
-	return gyre_pci_set_allowed(text, true, err);
+	return pci_set_allowed(text, true, err);
 }
 
 static int block_device(const char *text, void *variable, struct gyre_error *err)
 {
-	return gyre_pci_set_allowed(text, false, err);
+	return pci_set_allowed(text, false, err);
 }
 
 static int block_all_devices(const char *text, void *variable, struct gyre_error *err)
 {
-	return gyre_pci_set_allowed(NULL, false, err);
+	return pci_set_allowed(NULL, false, err);
 }
 
 static uint32_t main_cpu = UINT32_MAX;
@@ -109,7 +114,7 @@ const struct app_option app_options[] = {
 	APP_OPTION("--dump-schema", NULL, NULL, "describe every RPC method in JSON, and exit",
 		   .parse = dump_schema),
 	APP_OPTION("-p --main-core", "CPU", &main_cpu,
-		   "must be one of -m's; without -m, the reactor's CPU", .max = GYRE_MAX_CPUS - 1),
+		   "must be one of -m's; without -m, the reactor's CPU", .max = MAX_CPUS - 1),
 	APP_OPTION("-s --mem-size", "MIB", NULL, "no effect: memory grows on demand",
 		   .parse = check_size),
 	APP_OPTION("-A --pci-allowed", "ADDRESS", NULL, "use only this PCI device; may be repeated",
@@ -177,7 +182,7 @@ static int start_reactors(struct gyre_error *err)
 	struct gyre_reactor_options options = { .size = sizeof(options),
 						.cpus = app_settings.cpus,
 						.poll = app_settings.poll };
-	struct gyre_cpus cpus;
+	struct cpus cpus;
 	unsigned int at = 0;
 	char list[16];
 	int rc;
@@ -186,7 +191,7 @@ static int start_reactors(struct gyre_error *err)
 		snprintf(list, sizeof(list), "[%u]", main_cpu);
 		options.cpus = list;
 	}
-	rc = gyre_cpus_parse(options.cpus, &cpus, err);
+	rc = cpus_parse(options.cpus, &cpus, err);
 	if (rc)
 		return gyre_fail(err, rc, "%s: %s", app_settings.cpus ? "-m" : "-p", err->message);
 	while (at < cpus.count && cpus.cpu[at] != main_cpu)

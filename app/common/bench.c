@@ -1,5 +1,6 @@
 /* The flags that both benchmarks take, and setting up a job. */
 #include "common/bench.h"
+#include "util/parse.h"
 
 #include "common/app.h"
 
@@ -16,7 +17,7 @@ struct bench_settings bench_settings = { .workload.read_percent = WORKLOAD_NO_MI
 static int parse_mix(const char *text, void *variable, struct gyre_error *err)
 {
 	uint64_t percent;
-	int rc = gyre_parse_uint(text, 0, 100, &percent, err);
+	int rc = parse_uint(text, 0, 100, &percent, err);
 
 	if (!rc)
 		((struct workload *)variable)->read_percent = percent;

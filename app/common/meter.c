@@ -20,12 +20,12 @@ int meter_init(struct meter *meter, bool time_all, struct gyre_error *err)
 		.window_left = WINDOW_SAMPLES,
 		.random = random_seed(),
 	};
-	return gyre_histogram_init(&meter->histogram, GYRE_HISTOGRAM_GRANULARITY, err);
+	return histogram_init(&meter->histogram, HISTOGRAM_GRANULARITY, err);
 }
 
 void meter_destroy(struct meter *meter)
 {
-	gyre_histogram_destroy(&meter->histogram);
+	histogram_destroy(&meter->histogram);
 }
 
 void meter_reset(struct meter *meter)
@@ -36,7 +36,7 @@ void meter_reset(struct meter *meter)
 	counts->timed = counts->weight = counts->max = 0;
 	counts->min = UINT64_MAX;
 	counts->sum = 0;
-	gyre_histogram_reset(&meter->histogram);
+	histogram_reset(&meter->histogram);
 }
 
 uint32_t meter_next_gap(struct meter *meter, uint64_t now)

@@ -8,7 +8,8 @@
 #ifndef APP_METER_H
 #define APP_METER_H
 
-#include <gyre/histogram.h>
+#include "util/histogram.h"
+
 #include <gyre/util.h>
 
 /* Latencies are in nanoseconds. */
@@ -26,7 +27,7 @@ struct meter {
 	uint32_t countdown; /* submissions until the next timed one */
 	bool time_all;
 	struct meter_counts counts;
-	struct gyre_histogram histogram;
+	struct histogram histogram;
 	uint32_t gap, mean_gap;
 	uint32_t window_left;
 	uint64_t window_start;
@@ -71,7 +72,7 @@ static inline void meter_record(struct meter *meter, uint64_t latency, uint32_t 
 	counts->sum += (double)(int64_t)latency * weight;
 	counts->min = GYRE_MIN(counts->min, latency);
 	counts->max = GYRE_MAX(counts->max, latency);
-	gyre_histogram_tally(&meter->histogram, latency, weight);
+	histogram_tally(&meter->histogram, latency, weight);
 }
 
 /* Counts a successful I/O. Returns the time if it had to read the clock, and otherwise 0. */

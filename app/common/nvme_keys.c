@@ -1,4 +1,5 @@
 /* The flags that give the NVMe driver its keys. */
+#include "keyring/file.h"
 #include "nvme_find.h"
 
 #include <gyre/keyring.h>
@@ -15,7 +16,7 @@ enum {
 
 static int parse_key(const char *path, void *text, struct gyre_error *err)
 {
-	return gyre_key_file_read(path, text, err);
+	return key_file_read(path, text, err);
 }
 
 const struct app_option nvme_key_options[] = {

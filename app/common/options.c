@@ -1,5 +1,6 @@
 /* Parses a command line against its option tables, and prints its help. */
 #include "options.h"
+#include "util/parse.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -131,9 +132,8 @@ static int set_number(const struct app_option *option, const char *text, struct 
 	else if (option->choices)
 		number = rc = parse_choice(option, text, err);
 	else if (!option->is_size)
-		rc = gyre_parse_uint(text, option->min, max, &number, err);
-	else if (!(rc = gyre_parse_size(text, &number, err)) &&
-		 (number < option->min || number > max))
+		rc = parse_uint(text, option->min, max, &number, err);
+	else if (!(rc = parse_size(text, &number, err)) && (number < option->min || number > max))
 		rc = gyre_fail(err, -ERANGE, "%s is not between %" PRIu64 " and %" PRIu64 " bytes",
 			       text, option->min, max);
 	if (rc < 0)
@@ -295,7 +295,7 @@ void app_parse(const struct app_command *command, int argc, char **argv)
 	if (wants_help)
 		print_help(command);
 	else if (wants_version)
-		printf("%s (Gyre) %s\n", program, GYRE_VERSION);
+		printf("%s (Gyre) %s\n", program, gyre_version_text());
 	if (wants_help || wants_version)
 		exit(0);
 	check_required();

@@ -26,8 +26,8 @@ static void print_percentiles(struct bench_job *job)
 
 static void print_histogram(const struct bench_job *job)
 {
-	const struct gyre_histogram *histogram = &job->meter.histogram;
-	uint64_t total = gyre_histogram_total(histogram), seen = 0;
+	const struct histogram *histogram = &job->meter.histogram;
+	uint64_t total = histogram_total(histogram), seen = 0;
 
 	printf("Latency histogram for %s from core %u:\n", job->name, job->cpu);
 	print_rule(56);
@@ -37,8 +37,8 @@ static void print_histogram(const struct bench_job *job)
 			continue;
 		seen += histogram->counts[i];
 		printf("%9.3f - %9.3f: %9.4f%%  (%9" PRIu64 ")\n",
-		       (double)gyre_histogram_low(histogram, i) / GYRE_NS_PER_US,
-		       (double)(gyre_histogram_high(histogram, i) + 1) / GYRE_NS_PER_US,
+		       (double)histogram_low(histogram, i) / GYRE_NS_PER_US,
+		       (double)(histogram_high(histogram, i) + 1) / GYRE_NS_PER_US,
 		       100 * (double)seen / (double)total, histogram->counts[i]);
 	}
 	putchar('\n');
@@ -48,7 +48,7 @@ static int print_latencies(const struct report *report, struct gyre_error *err)
 {
 	static const double percents[] = { 50, 90, 99, 99.9, 99.99 };
 	struct summary total = summarize(report->jobs, report->count);
-	struct gyre_histogram histogram;
+	struct histogram histogram;
 	int rc;
 
 	if (!total.counts.timed)
@@ -72,7 +72,7 @@ static int print_latencies(const struct report *report, struct gyre_error *err)
 		       " I/Os were timed (%s times every one).\n",
 		       total.counts.timed, total.counts.ios,
 		       report->layout == REPORT_BDEVPERF ? "-l" : "-L");
-	gyre_histogram_destroy(&histogram);
+	histogram_destroy(&histogram);
 	return 0;
 }
 

@@ -37,12 +37,12 @@ struct summary {
 struct summary summarize(struct bench_job *const *jobs, size_t count);
 
 /* In microseconds, and never beyond the extremes that were seen. */
-double summary_percentile(const struct summary *summary, const struct gyre_histogram *histogram,
+double summary_percentile(const struct summary *summary, const struct histogram *histogram,
 			  double percent);
 
 /* Makes a histogram of all these jobs' latencies. */
-int summarize_histogram(struct bench_job *const *jobs, size_t count,
-			struct gyre_histogram *histogram, struct gyre_error *err);
+int summarize_histogram(struct bench_job *const *jobs, size_t count, struct histogram *histogram,
+			struct gyre_error *err);
 
 /* The percentiles that are listed in full, and then 0. */
 extern const double summary_percents[];

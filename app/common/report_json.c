@@ -1,12 +1,13 @@
 /* The results as JSON: the reply of perform_tests, and the file of --output-json. */
 #include "common/report.h"
+#include "env/cpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 /* histogram may be NULL. */
 static void write_figures(struct gyre_json_writer *writer, const struct summary *summary,
-			  const struct gyre_histogram *histogram)
+			  const struct histogram *histogram)
 {
 	gyre_json_double(writer, "runtime", summary->seconds);
 	gyre_json_double(writer, "iops", summary->iops);
@@ -59,7 +60,7 @@ static void write_job(struct gyre_json_writer *writer, struct bench_job *job, bo
 
 static unsigned int count_cpus(const struct report *report)
 {
-	bool seen[GYRE_MAX_CPUS] = { false };
+	bool seen[MAX_CPUS] = { false };
 	unsigned int count = 0;
 
 	for (size_t i = 0; i < report->count; i++) {
@@ -72,7 +73,7 @@ static unsigned int count_cpus(const struct report *report)
 void report_write_json(const struct report *report, struct gyre_json_writer *writer)
 {
 	struct summary total = summarize(report->jobs, report->count);
-	struct gyre_histogram histogram = { 0 };
+	struct histogram histogram = { 0 };
 	int rc = summarize_histogram(report->jobs, report->count, &histogram, NULL);
 
 	gyre_json_begin_object(writer, NULL);
@@ -85,7 +86,7 @@ void report_write_json(const struct report *report, struct gyre_json_writer *wri
 	write_figures(writer, &total, rc ? NULL : &histogram);
 	gyre_json_end(writer);
 	gyre_json_end(writer);
-	gyre_histogram_destroy(&histogram);
+	histogram_destroy(&histogram);
 }
 
 int report_save_json(const struct report *report, const char *path, struct gyre_error *err)

@@ -1,8 +1,9 @@
 /* The flags and the life of the state file and the HTTP server, and notices to systemd. */
 #include "service.h"
 #include "app.h"
+#include "http/http.h"
+#include "rpc/program.h"
 
-#include <gyre/http.h>
 #include <gyre/log.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,11 +26,11 @@ const struct app_option app_service_options[] = {
 };
 
 #ifdef GYRE_WITH_HTTP
-static struct gyre_http_server *http;
+static struct http_server *http;
 
 static int http_prepare(struct gyre_error *err)
 {
-	const struct gyre_http_options options = {
+	const struct http_options options = {
 		.size = sizeof(options),
 		.address = http_address,
 		.credentials = http_credentials,
@@ -38,17 +39,17 @@ static int http_prepare(struct gyre_error *err)
 		.latency = !no_latency,
 	};
 
-	return gyre_http_server_create(&options, &http, err);
+	return http_server_create(&options, &http, err);
 }
 
 static int http_start(struct gyre_error *err)
 {
-	return http ? gyre_http_server_start(http, err) : 0;
+	return http ? http_server_start(http, err) : 0;
 }
 
 static void http_stop(void)
 {
-	gyre_http_server_destroy(http);
+	http_server_destroy(http);
 	http = NULL;
 }
 #else
@@ -77,7 +78,7 @@ int service_prepare(bool *has_state, struct gyre_error *err)
 		app_usage_error("%s needs --http",
 				http_credentials ? "--http-credentials" : "--http-no-latency");
 	*has_state = false;
-	rc = state_path ? gyre_state_open(state_path, has_state, err) : 0;
+	rc = state_path ? state_open(state_path, has_state, err) : 0;
 	if (!rc && *has_state && (app_settings.config || app_settings.configure))
 		gyre_log(GYRE_LOG_NOTICE,
 			 "restoring %s, and ignoring %s; remove that file to start afresh",
@@ -87,7 +88,7 @@ int service_prepare(bool *has_state, struct gyre_error *err)
 
 int service_start(struct gyre_error *err)
 {
-	int rc = state_path ? gyre_state_start(err) : 0;
+	int rc = state_path ? state_start(err) : 0;
 
 	return rc ? rc : http_start(err);
 }
@@ -118,5 +119,5 @@ void service_notify(const char *message)
 void service_stop(void)
 {
 	http_stop();
-	gyre_state_close();
+	state_close();
 }

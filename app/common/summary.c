@@ -37,20 +37,20 @@ struct summary summarize(struct bench_job *const *jobs, size_t count)
 	return summary;
 }
 
-double summary_percentile(const struct summary *summary, const struct gyre_histogram *histogram,
+double summary_percentile(const struct summary *summary, const struct histogram *histogram,
 			  double percent)
 {
-	uint64_t bucket_top = gyre_histogram_percentile(histogram, percent);
+	uint64_t bucket_top = histogram_percentile(histogram, percent);
 
 	return (double)GYRE_MIN(bucket_top, summary->counts.max) / GYRE_NS_PER_US;
 }
 
-int summarize_histogram(struct bench_job *const *jobs, size_t count,
-			struct gyre_histogram *histogram, struct gyre_error *err)
+int summarize_histogram(struct bench_job *const *jobs, size_t count, struct histogram *histogram,
+			struct gyre_error *err)
 {
-	int rc = gyre_histogram_init(histogram, GYRE_HISTOGRAM_GRANULARITY, err);
+	int rc = histogram_init(histogram, HISTOGRAM_GRANULARITY, err);
 
 	for (size_t i = 0; !rc && i < count; i++)
-		gyre_histogram_merge(histogram, &jobs[i]->meter.histogram);
+		histogram_merge(histogram, &jobs[i]->meter.histogram);
 	return rc;
 }

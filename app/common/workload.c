@@ -1,5 +1,6 @@
 /* Patterns by name, and setting up a generator for one. */
 #include "common/workload.h"
+#include "util/parse.h"
 
 #include <gyre/util.h>
 #include <inttypes.h>
@@ -49,7 +50,7 @@ const char *pattern_name(enum pattern pattern)
 int io_size_parse(const char *text, uint32_t *io_size, struct gyre_error *err)
 {
 	uint64_t bytes;
-	int rc = gyre_parse_size(text, &bytes, err);
+	int rc = parse_size(text, &bytes, err);
 
 	if (rc)
 		return rc;

@@ -1,6 +1,7 @@
 /* The kinds of option that both engines have. */
 #include "engine_options.h"
 #include "engine.h"
+#include "util/log.h"
 
 #include <gyre/log.h>
 
@@ -39,7 +40,7 @@ int option_set_log_flags(const struct fio_option *option, void *options)
 	if (!list)
 		return 1;
 	while ((flag = strtok_r(rest, ",", &rest))) {
-		if (gyre_log_set_flag(flag, true, &err))
+		if (log_set_flag(flag, true, &err))
 			log_err("%s: notice: log_flags: %s\n", backend.name, err.message);
 	}
 	free(list);

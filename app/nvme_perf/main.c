@@ -81,7 +81,7 @@ static void default_for_overhead(struct bench_settings *bench)
 		bench->workload.pattern = PATTERN_RANDREAD;
 }
 
-static void check_flags(struct gyre_cpus *cpus)
+static void check_flags(struct cpus *cpus)
 {
 	struct gyre_nvme_trid trid;
 	struct gyre_error err;
@@ -90,7 +90,7 @@ static void check_flags(struct gyre_cpus *cpus)
 		default_for_overhead(&flags.bench);
 	if (bench_check_complete(&flags.bench.workload, flags.bench.seconds, &err))
 		app_usage_error("%s", err.message);
-	if (gyre_cpus_parse(cpu_mask, cpus, &err))
+	if (cpus_parse(cpu_mask, cpus, &err))
 		app_usage_error("-c: %s", err.message);
 	for (size_t i = 0; i < addresses.count; i++)
 		parse_address(addresses.items[i], &trid);
@@ -119,7 +119,7 @@ int main(int argc, char **argv)
 {
 	static const char *all_pcie = NVME_ALL_PCIE;
 	struct gyre_list devices = GYRE_LIST_INIT(devices);
-	struct gyre_cpus cpus;
+	struct cpus cpus;
 	struct gyre_error err;
 	int rc;
 

@@ -3,6 +3,7 @@
 #define NVME_PERF_H
 
 #include "common/report.h"
+#include "env/cpu.h"
 
 #include <gyre/list.h>
 #include <gyre/nvme.h>
@@ -115,8 +116,8 @@ void *worker_run(void *arg);
 void worker_destroy(struct worker *worker);
 
 /* Spreads the devices over the CPUs, runs the test, and prints its results. */
-int run_test(const struct settings *settings, const struct gyre_cpus *cpus,
-	     struct gyre_list *devices, struct gyre_error *err);
+int run_test(const struct settings *settings, const struct cpus *cpus, struct gyre_list *devices,
+	     struct gyre_error *err);
 
 /* Keeps the devices alive, and marks those that are lost. */
 void devices_tend(struct gyre_list *devices);

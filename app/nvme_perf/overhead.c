@@ -10,7 +10,7 @@
 
 /* In nanoseconds, with one reading of the clock in each. */
 struct overhead {
-	struct gyre_histogram submit, complete;
+	struct histogram submit, complete;
 	bool finished; /* the I/O that is being timed */
 };
 
@@ -21,17 +21,16 @@ int overhead_init(struct job *job, struct gyre_error *err)
 	job->overhead = calloc(1, sizeof(*job->overhead));
 	if (!job->overhead)
 		return gyre_fail_nomem(err);
-	rc = gyre_histogram_init(&job->overhead->submit, GYRE_HISTOGRAM_GRANULARITY, err);
-	return rc ? rc
-		  : gyre_histogram_init(&job->overhead->complete, GYRE_HISTOGRAM_GRANULARITY, err);
+	rc = histogram_init(&job->overhead->submit, HISTOGRAM_GRANULARITY, err);
+	return rc ? rc : histogram_init(&job->overhead->complete, HISTOGRAM_GRANULARITY, err);
 }
 
 void overhead_destroy(struct overhead *overhead)
 {
 	if (!overhead)
 		return;
-	gyre_histogram_destroy(&overhead->submit);
-	gyre_histogram_destroy(&overhead->complete);
+	histogram_destroy(&overhead->submit);
+	histogram_destroy(&overhead->complete);
 	free(overhead);
 }
 
@@ -72,8 +71,8 @@ static void time_one(struct job *job, bool counts)
 	if (!counts || job->bench.error.code)
 		return;
 	meter_complete(&job->bench.meter, &io->stamp);
-	gyre_histogram_tally(&overhead->submit, sent - start, 1);
-	gyre_histogram_tally(&overhead->complete, end - polled, 1);
+	histogram_tally(&overhead->submit, sent - start, 1);
+	histogram_tally(&overhead->complete, end - polled, 1);
 }
 
 /* The jobs take turns, so that the machine's moods fall on all of them alike. */
@@ -113,12 +112,12 @@ static uint64_t clock_cost(void)
 	return least;
 }
 
-static void print_figures(const struct gyre_histogram *histogram, uint64_t clock)
+static void print_figures(const struct histogram *histogram, uint64_t clock)
 {
 	static const double percents[] = { 50, 99 };
 
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(percents); i++) {
-		uint64_t ns = gyre_histogram_percentile(histogram, percents[i]);
+		uint64_t ns = histogram_percentile(histogram, percents[i]);
 
 		printf(" %12llu", (unsigned long long)(ns - GYRE_MIN(ns, clock)));
 	}

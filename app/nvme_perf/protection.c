@@ -113,5 +113,5 @@ uint16_t protection_verify(const struct protection *protection, const struct io 
 {
 	struct gyre_dif_tags tags = tags_of(protection, io);
 
-	return io->read ? gyre_dif_verify(&protection->format, &buffers->blocks, &tags, NULL) : 0;
+	return io->read ? gyre_dif_verify(&protection->format, &buffers->blocks, &tags) : 0;
 }

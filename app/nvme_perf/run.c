@@ -78,8 +78,8 @@ static int run_workers(struct gyre_list *devices, struct worker *workers, size_t
 	return report_finish(report, err);
 }
 
-int run_test(const struct settings *settings, const struct gyre_cpus *cpus,
-	     struct gyre_list *devices, struct gyre_error *err)
+int run_test(const struct settings *settings, const struct cpus *cpus, struct gyre_list *devices,
+	     struct gyre_error *err)
 {
 	struct report report = { .layout = REPORT_NVME_PERF, .settings = &settings->bench };
 	struct worker *workers = calloc(cpus->count, sizeof(*workers));

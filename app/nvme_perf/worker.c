@@ -113,7 +113,7 @@ void *worker_run(void *arg)
 	struct worker *worker = arg;
 	struct gyre_error err;
 
-	if (gyre_cpu_pin(worker->cpu, &err)) {
+	if (cpu_pin(worker->cpu, &err)) {
 		for (struct job *job = worker->jobs; job; job = job->next)
 			bench_job_fail(&job->bench, err.code, "%s", err.message);
 		return NULL;

@@ -1,5 +1,6 @@
 /* Sets up --export through the same methods that a client would call. */
 #include "export.h"
+#include "util/parse.h"
 
 #include <inttypes.h>
 #include <netdb.h>
@@ -33,7 +34,7 @@ int export_parse_address(const char *text, void *address, struct gyre_error *err
 	} else if (!text[strspn(text, "0123456789")]) {
 		port = end = text;
 	}
-	if (port && gyre_parse_uint(port, 0, UINT16_MAX, &number, err))
+	if (port && parse_uint(port, 0, UINT16_MAX, &number, err))
 		return gyre_fail(err, -EINVAL, "the port: %s", err->message);
 	parsed->port = number;
 	if (end > host)
@@ -89,7 +90,7 @@ static int create_bdev(const char *source, const struct disk *disk, struct gyre_
 		gyre_json_bool(params, "fallocate", true);
 		return call("bdev_aio_create", params, NULL, err);
 	}
-	if (gyre_parse_size(source + strlen(RAM_PREFIX), &size, err))
+	if (parse_size(source + strlen(RAM_PREFIX), &size, err))
 		return -EINVAL;
 	if (size < RAM_BLOCK_SIZE)
 		return gyre_fail(

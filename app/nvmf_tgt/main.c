@@ -2,8 +2,7 @@
 #include "common/app.h"
 #include "common/service.h"
 #include "export.h"
-
-#include <gyre/vhost.h>
+#include "vhost/socket_dir.h"
 
 static struct gyre_strings exports;
 static struct export_address address = { "127.0.0.1", 4420 };
@@ -17,7 +16,7 @@ static int parse_listen(const char *text, void *variable, struct gyre_error *err
 
 static int parse_socket_dir(const char *text, void *variable, struct gyre_error *err)
 {
-	return gyre_vhost_set_socket_dir(text, err);
+	return vhost_set_socket_dir(text, err);
 }
 
 static const struct app_option options[] = {

@@ -3,6 +3,7 @@
  * and recv and nothing else: no parsing, no I/O, no data placement.
  */
 #include "common/options.h"
+#include "env/cpu.h"
 
 #include <err.h>
 #include <gyre/env.h>
@@ -40,7 +41,7 @@ static void *exchange(void *arg)
 
 	if (!in || !out)
 		err(1, "cannot allocate %zu bytes", most);
-	if (gyre_cpu_pin(side->cpu, &error))
+	if (cpu_pin(side->cpu, &error))
 		errx(1, "%s", error.message);
 	memset(out, 0x5a, most);
 	setsockopt(side->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));

@@ -15,10 +15,12 @@
 #define GYRE_END_DECLS
 #endif
 
-#define GYRE_VERSION_MAJOR 0
-#define GYRE_VERSION_MINOR 1
-#define GYRE_VERSION_PATCH 0
-#define GYRE_VERSION	   "0.1.0"
+/* The release of these headers, for: #if GYRE_VERSION >= GYRE_VERSION_OF(1, 2, 0) */
+#define GYRE_VERSION_MAJOR		     1
+#define GYRE_VERSION_MINOR		     0
+#define GYRE_VERSION_PATCH		     0
+#define GYRE_VERSION_OF(major, minor, patch) ((major)*1000000 + (minor)*1000 + (patch))
+#define GYRE_VERSION			     GYRE_VERSION_OF(GYRE_VERSION_MAJOR, GYRE_VERSION_MINOR, GYRE_VERSION_PATCH)
 
 #define GYRE_CACHE_LINE			     64
 #define GYRE_PRINTF(fmt, first)		     __attribute__((format(printf, fmt, first)))
@@ -31,6 +33,10 @@
 #define gyre_unlikely(condition)	     __builtin_expect(!!(condition), 0)
 
 GYRE_BEGIN_DECLS
+
+/* The release of the library that is running, as a number and as "1.0.0". Any thread. */
+unsigned int gyre_version(void);
+const char *gyre_version_text(void);
 
 /* Why a control call failed. Every call that takes one also accepts NULL. */
 struct gyre_error {
@@ -65,5 +71,27 @@ void gyre_error_set_errno(struct gyre_error *err, int code, const char *format, 
 #define gyre_fail_nomem(err) gyre_fail(err, -ENOMEM, "out of memory")
 
 GYRE_END_DECLS
+
+/*
+ * Initialises a struct that begins with its size: that, the members named, and zeroes for the rest.
+ * In C++, name them in the struct's order.
+ *
+ *	struct gyre_bdev_open_options options = GYRE_INIT(gyre_bdev_open_options, .write = true);
+ *
+ * A later library takes the smaller struct, and gives what it lacks the default. Other structs grow
+ * into a member named reserved, which you leave zero, or not at all.
+ */
+#define GYRE_INIT(tag, ...) GYRE_FILL(tag, .size = sizeof(struct tag), __VA_ARGS__)
+
+/* Likewise for a struct without a size. */
+#ifdef __cplusplus
+#pragma GCC system_header /* or -Wextra would ask for every member */
+#define GYRE_FILL(tag, ...) (tag{ __VA_ARGS__ })
+#else
+#define GYRE_FILL(tag, ...) \
+	{                   \
+		__VA_ARGS__ \
+	}
+#endif
 
 #endif

@@ -48,10 +48,12 @@ struct gyre_bdev_request_ext {
 	uint8_t skip_checks;	    /* which of the bdev's dif_checks not to make */
 };
 
-/* The caller owns this and embeds it. From submit until done it is the block layer's. */
+/*
+ * The caller owns this and embeds it. From submit until done it is the block layer's. Its size is
+ * fixed for good: new arguments come as flags, and in the extension.
+ */
 struct gyre_bdev_request {
-	/* The caller sets these. They never change, so a request can be submitted again as it is.
-	 */
+	/* The caller sets these. They never change, so it can be submitted again as it is. */
 	void (*done)(struct gyre_bdev_request *request);
 	uint64_t lba, blocks; /* flush and reset ignore them; 0 blocks succeeds and does nothing */
 	/* For read, write and compare: exactly blocks * block_size bytes, at any alignment. */
@@ -87,7 +89,7 @@ struct gyre_bdev_info {
 
 	/* What the device does itself. Requests beyond this work too, but cost more. */
 	bool fua;
-	uint32_t ops;	       /* a GYRE_BDEV_OP_BIT for each */
+	uint32_t ops;	       /* a GYRE_BDEV_OP_BIT for each; register 0 for read and write */
 	uint32_t alignment;    /* of each element's address and length: divides block_size */
 	uint32_t max_segments; /* this and the rest are 0 for no limit */
 	uint32_t max_transfer; /* this and the rest are in blocks */
@@ -99,6 +101,9 @@ struct gyre_bdev_info {
 
 	/* Its data, or a base's, ends with the process. So a restart gives it a new identity. */
 	bool fleeting;
+
+	/* It grows into this, so that a layer can copy the one that it is given. */
+	uint64_t reserved[8];
 };
 
 /*

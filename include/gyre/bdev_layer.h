@@ -78,19 +78,14 @@ struct gyre_bdev_examiner {
 	size_t size; /* sizeof(struct gyre_bdev_examiner) */
 	/* For a layer that waits for it by name. Called again when it gets an alias. */
 	void (*appeared)(struct gyre_bdev *bdev);
-	/* Then, to look for metadata: if it is unclaimed, under bdev_auto_examine or bdev_examine.
-	 */
+	/* Then, to look for metadata if it is unclaimed: see bdev_auto_examine, bdev_examine. */
 	void (*examine)(struct gyre_bdev *bdev);
-	/* Optional: spares examine a bdev where neither superblock resembles it; see bdev_store.h.
-	 */
+	/* Optional: spares examine a bdev with no superblock like it; see bdev_store.h. */
 	const char *magic;
 };
 
 /* For good; usually from a constructor. Control call. */
 void gyre_bdev_add_examiner(const struct gyre_bdev_examiner *examiner);
-
-/* Returns once every bdev so far has been examined. Control call, with no object busy. */
-void gyre_bdev_wait_for_examine(void);
 
 /*
  * A layer on one base. It starts when the base exists, claims it, and follows its size. When the
@@ -108,6 +103,7 @@ struct gyre_layer {
 struct gyre_layer_args {
 	const char *name, *base_bdev_name;
 	struct gyre_uuid uuid; /* zero to derive one */
+	uint64_t reserved[4];
 };
 
 /* The usual table for them: -p name, -b base_bdev_name, -u uuid. */
@@ -145,7 +141,7 @@ int gyre_layer_create(const struct gyre_layer_type *type, const void *args, stru
  */
 int gyre_layer_check_force(const struct gyre_layer_args *args, bool force, struct gyre_error *err);
 
-/* For start: registers a bdev of the layer. result may be NULL. */
+/* For start: registers a bdev of the layer. result may be NULL. Control call. */
 int gyre_layer_expose(struct gyre_layer *layer, void *device, const struct gyre_bdev_info *info,
 		      uint64_t blocks, struct gyre_bdev **result, struct gyre_error *err);
 

@@ -14,8 +14,7 @@ GYRE_BEGIN_DECLS
 struct gyre_bdev_driver {
 	size_t size;	  /* sizeof(struct gyre_bdev_driver) */
 	const char *name; /* "malloc" */
-	/* enum gyre_bdev_shortcut. They are void with metadata, and refused with transfer limits.
-	 */
+	/* enum gyre_bdev_shortcut. Void with metadata, and refused with transfer limits. */
 	unsigned int shortcuts;
 
 	/*
@@ -40,14 +39,12 @@ struct gyre_bdev_driver {
 	int (*destroy)(void *device, struct gyre_error *err);
 	/* Writes the members of bdev_get_bdevs's "driver_specific" object. Must not wait. */
 	void (*describe)(void *device, struct gyre_json_writer *writer);
-	/* Writes the call that recreates the bdev, with its UUID and its size now. Must not wait.
-	 */
+	/* Writes the call that recreates the bdev, with its UUID and size now. Must not wait. */
 	void (*save)(void *device, const struct gyre_bdev *bdev, struct gyre_json_writer *writer);
 
 	/* For gyre_bdev_child_get. */
 	size_t child_size;
-	/* For gyre_bdev_divide, on a reactor: how many blocks, at least 1, can go as one from lba.
-	 */
+	/* For gyre_bdev_divide, on a reactor: how many blocks, at least 1, go as one from lba. */
 	uint64_t (*reach)(void *device, uint64_t lba);
 
 	/* A new bdev reads as zeroes, so examine does not look for metadata on it. */
@@ -73,8 +70,7 @@ extern const struct gyre_param gyre_bdev_name_params[];
 /* md_size, dif_type, dif_is_head_of_md and dif_pi_format, which fill a struct gyre_dif_format. */
 extern const struct gyre_param gyre_bdev_format_params[];
 
-/* Gives info that format: interleaved metadata is added to block_size, and PI gets its checks. Any
- * thread. */
+/* Adds any interleaved metadata to block_size, and gives PI its checks. Any thread. */
 void gyre_bdev_set_format(struct gyre_bdev_info *info, const struct gyre_dif_format *format);
 
 /* Defines the method that deletes one of a driver's bdevs. Members of gyre_method may follow. */
@@ -113,12 +109,8 @@ void gyre_bdev_complete(struct gyre_bdev_request *request, uint16_t status);
 void gyre_bdev_forward(struct gyre_bdev_handle *handle, struct gyre_bdev_request *request,
 		       uint64_t lba);
 
-/*
- * With these, submit hands back a request that it cannot take as it is, and gets others in its
- * place: pieces that stay within the driver's reach, or whose data and metadata are in DMA memory.
- */
+/* Submit hands back a request beyond the driver's reach, and gets pieces of it. Reactor only. */
 void gyre_bdev_divide(struct gyre_bdev *bdev, struct gyre_bdev_request *request);
-void gyre_bdev_bounce(struct gyre_bdev *bdev, struct gyre_bdev_request *request);
 
 /* What a device with PI is to check in this request. Any thread. */
 struct gyre_dif_tags gyre_bdev_dif_tags(const struct gyre_bdev_info *info,
@@ -130,13 +122,13 @@ void gyre_bdev_write_stats(struct gyre_json_writer *writer, const struct gyre_bd
 /* GYRE_BDEV_BORROW_MAX bytes of zeroes in DMA memory, for good. Any thread, once a bdev exists. */
 const void *gyre_bdev_zeroes(void);
 
-/* Parks a request on its own link. */
+/* Parks a request on its own link. The submitting core only. */
 static inline void gyre_bdev_park(struct gyre_work_queue *queue, struct gyre_bdev_request *request)
 {
 	gyre_work_push(queue, &request->work);
 }
 
-/* The request that has been parked longest, or NULL. */
+/* The request that has been parked longest, or NULL. The submitting core only. */
 static inline struct gyre_bdev_request *gyre_bdev_unpark(struct gyre_work_queue *queue)
 {
 	struct gyre_work *work = gyre_work_pop(queue);

@@ -35,10 +35,6 @@ int gyre_bdev_write_data(struct gyre_bdev_handle *handle, uint64_t lba, const vo
 			 size_t size, unsigned int flags, struct gyre_error *err);
 int gyre_bdev_flush(struct gyre_bdev_handle *handle, struct gyre_error *err);
 
-/* Whether eight bytes are that magic, or differ from it in one byte, which is damage. Any thread.
- */
-bool gyre_store_resembles(const void *bytes, const char *magic);
-
 /*
  * For a superblock that begins with its magic, a 32-bit version and a CRC32C of all its other
  * bytes. The first fills those in. The second gives -ENODATA if it is none, -EILSEQ if it is

@@ -57,9 +57,11 @@ struct gyre_fs_request {
 	uint64_t offset, length;
 	struct gyre_error *err; /* optional */
 
+	uint64_t reserved[2];
+
 	int64_t result; /* -errno; otherwise 0, or as the operation says */
 
-	uint64_t reserved[40]; /* private, and in no need of clearing */
+	uint64_t state[40]; /* private, and in no need of clearing */
 };
 
 /* done is called exactly once, on this core, and never before this returns. Reactor only. */

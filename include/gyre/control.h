@@ -11,10 +11,11 @@
 
 GYRE_BEGIN_DECLS
 
-/* The lock nests. Taking it in a reactor's callback is a bug, and aborts. */
+/* The lock nests. Any thread but a reactor: taking it in a callback is a bug, and aborts. */
 void gyre_control_lock(void);
 void gyre_control_unlock(void);
 
+/* For the next. Needs the control lock. */
 static inline void gyre_control_scope_end(const int *scope)
 {
 	(void)scope;
@@ -35,14 +36,14 @@ int gyre_control_check(struct gyre_error *err);
 		return -EDEADLK;     \
 	GYRE_CONTROL_SCOPE
 
-/* Put these around anything else that can block. Both are harmless without the lock. */
+/* Put these around anything else that can block. Any thread: harmless without the lock. */
 unsigned int gyre_blocking_begin(void);
 void gyre_blocking_end(unsigned int token);
 
 /*
  * Waits for a change: while (!condition && gyre_control_wait(deadline)). False once the deadline
- * has passed. Needs the lock. The condition may be an atomic that a reactor writes before it
- * notifies; no notice since this thread took the lock is missed.
+ * has passed. Needs the control lock. The condition may be an atomic that a reactor writes before
+ * it notifies; no notice since this thread took the lock is missed.
  */
 bool gyre_control_wait(uint64_t deadline);
 

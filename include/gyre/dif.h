@@ -24,6 +24,7 @@ struct gyre_dif_format {
 	uint8_t pi_format;  /* enum gyre_dif_pi_format */
 	bool interleaved;
 	bool pi_first; /* the PI is at the head of the metadata, not its tail */
+	uint8_t reserved[6];
 };
 
 /* The bits are those of NVMe's PRCHK. */
@@ -47,40 +48,23 @@ struct gyre_dif_blocks {
 	uint64_t count;
 };
 
-struct gyre_dif_error {
-	uint64_t block; /* from the first of those checked */
-	uint64_t expected, actual;
-};
-
 /* -EINVAL unless the format is one that the other functions take. */
 int gyre_dif_check_format(const struct gyre_dif_format *format, struct gyre_error *err);
 
 /* The size of the PI in each block, and where it lies in the block's metadata. */
-static inline uint32_t gyre_dif_pi_size(const struct gyre_dif_format *format)
-{
-	return !format->type ? 0 : format->pi_format == GYRE_DIF_GUARD_16 ? 8 : 16;
-}
+uint32_t gyre_dif_pi_size(const struct gyre_dif_format *format);
+uint32_t gyre_dif_pi_offset(const struct gyre_dif_format *format);
 
-static inline uint32_t gyre_dif_pi_offset(const struct gyre_dif_format *format)
-{
-	return format->pi_first ? 0 : format->md_size - gyre_dif_pi_size(format);
-}
-
-/* Writes each block's guard and tags. Like the next two, it does nothing for type 0. */
+/* Writes each block's guard and tags. Like the next, it does nothing for type 0. */
 void gyre_dif_generate(const struct gyre_dif_format *format, const struct gyre_dif_blocks *blocks,
 		       const struct gyre_dif_tags *tags);
 
 /*
- * Returns 0, or the guard, application tag or reference tag status of the first bad block, which
- * error (if not NULL) then describes. It passes a block whose application tag is all ones; in type
- * 3, only if its reference tag is too.
+ * Returns 0, or the guard, application tag or reference tag status of the first bad block. It
+ * passes a block whose application tag is all ones; in type 3, only if its reference tag is too.
  */
 uint16_t gyre_dif_verify(const struct gyre_dif_format *format, const struct gyre_dif_blocks *blocks,
-			 const struct gyre_dif_tags *tags, struct gyre_dif_error *error);
-
-/* Adds to - from to the reference tags of types 1 and 2, so one that was wrong stays wrong. */
-void gyre_dif_remap(const struct gyre_dif_format *format, const struct gyre_dif_blocks *blocks,
-		    uint64_t from, uint64_t to);
+			 const struct gyre_dif_tags *tags);
 
 GYRE_END_DECLS
 

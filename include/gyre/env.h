@@ -9,7 +9,6 @@
 
 GYRE_BEGIN_DECLS
 
-#define GYRE_MAX_CPUS 1024
 #define GYRE_ANY_NODE (-1)
 
 struct gyre_env_options {
@@ -23,20 +22,11 @@ struct gyre_env_options {
  */
 int gyre_env_init(const struct gyre_env_options *options, struct gyre_error *err);
 
-/* CPU numbers, ascending. */
-struct gyre_cpus {
-	unsigned int count;
-	uint16_t cpu[GYRE_MAX_CPUS];
-};
-
 /*
- * Parses a hexadecimal mask ("0x3") or a list ("[0,2-5]"), and refuses a CPU that the process
- * cannot run on. NULL gives the first CPU of the caller's affinity.
+ * Confines the calling thread, and those that it then starts, to the CPUs of a hexadecimal mask
+ * ("0x3") or a list ("[0,2-5]"). -EINVAL if the process cannot run on one of them.
  */
-int gyre_cpus_parse(const char *text, struct gyre_cpus *cpus, struct gyre_error *err);
-
-/* Pins the calling thread. */
-int gyre_cpu_pin(unsigned int cpu, struct gyre_error *err);
+int gyre_thread_confine(const char *cpus, struct gyre_error *err);
 
 /* The CPU's NUMA node; 0 on a machine without NUMA. */
 int gyre_cpu_node(unsigned int cpu);
@@ -59,11 +49,7 @@ void gyre_dma_unregister(void *memory);
 /* Spells "01:00.0" or "0000.01.00.0" as the kernel does: "0000:01:00.0". */
 int gyre_pci_parse(const char *text, char address[GYRE_PCI_ADDRESS_SIZE], struct gyre_error *err);
 
-/*
- * Limits the devices that the nvme bdev takes. A blocked one stays blocked, and once any is allowed
- * the rest are not. NULL is every device. The check gives -EPERM.
- */
-int gyre_pci_set_allowed(const char *address, bool allowed, struct gyre_error *err);
+/* -EPERM for a device that the program's --pci-allowed or --pci-blocked rules out. */
 int gyre_pci_check_allowed(const char *address, struct gyre_error *err);
 
 GYRE_END_DECLS

@@ -6,9 +6,6 @@
 
 GYRE_BEGIN_DECLS
 
-#define GYRE_JSON_MAX_SIZE  (16u << 20)
-#define GYRE_JSON_MAX_DEPTH 64
-
 struct gyre_json;
 
 enum gyre_json_type {

@@ -1,6 +1,8 @@
 /*
  * Secrets by name. Methods and saved configs carry a key's name, and the keyring alone knows the
  * file behind it. Wipe each copy of a key's text after use, with explicit_bzero.
+ *
+ * All of these need the control lock, and never wait. Each accepts NULL, which stands for no key.
  */
 #ifndef GYRE_KEYRING_H
 #define GYRE_KEYRING_H
@@ -11,14 +13,6 @@ GYRE_BEGIN_DECLS
 
 /* Room for the longest key's text, and its terminator. */
 #define GYRE_KEY_SIZE 512
-
-/*
- * Reads a key without the keyring, and drops the white space at its end. -EPERM if another user
- * owns the file or has any access to it. Blocks; any thread but a reactor.
- */
-int gyre_key_file_read(const char *path, char text[GYRE_KEY_SIZE], struct gyre_error *err);
-
-/* The rest need the control lock, and never wait. Each accepts NULL, which stands for no key. */
 
 struct gyre_key;
 

@@ -1,4 +1,4 @@
-/* An intrusive, circular, doubly linked list. The caller provides any exclusion. */
+/* An intrusive, circular, doubly linked list. Any thread, under a lock of its own if need be. */
 #ifndef GYRE_LIST_H
 #define GYRE_LIST_H
 

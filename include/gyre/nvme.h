@@ -37,19 +37,19 @@ struct gyre_nvme_trid {
 
 /*
  * Parses "trtype:TCP adrfam:IPv4 traddr:192.0.2.1 trsvcid:4420 subnqn:NQN ns:1 hostnqn:NQN", in
- * any order, with ':' or '='. Only trtype is required. Any thread, as are the next four.
+ * any order, with ':' or '='. Only trtype is required. Any thread.
  */
 int gyre_nvme_trid_parse(const char *text, struct gyre_nvme_trid *trid, struct gyre_error *err);
 
-/* Sets one field, by its key above. */
+/* Sets one field, by its key above. Any thread. */
 int gyre_nvme_trid_set(struct gyre_nvme_trid *trid, const char *key, const char *value,
 		       struct gyre_error *err);
 
-/* Returns text, which gyre_nvme_trid_parse accepts. */
+/* Returns text, which gyre_nvme_trid_parse accepts. Any thread. */
 const char *gyre_nvme_trid_format(const struct gyre_nvme_trid *trid,
 				  char text[GYRE_NVME_TRID_TEXT_SIZE]);
 
-/* "TCP", "IPv4" and so on; NULL for a value with no name. */
+/* "TCP", "IPv4" and so on; NULL for a value with no name. Any thread. */
 const char *gyre_nvme_trtype_name(unsigned int trtype);
 const char *gyre_nvme_adrfam_name(unsigned int adrfam);
 
@@ -77,6 +77,7 @@ struct gyre_nvme_ns {
 	uint8_t nguid[16], eui64[8];
 
 	uint64_t short_cut_blocks, stripe_bits; /* private */
+	uint64_t reserved[6];
 };
 
 enum gyre_nvme_op {
@@ -105,7 +106,7 @@ enum gyre_nvme_protection {
 	GYRE_NVME_PRACT = 8,
 };
 
-/* A request's rarer arguments. Clear what you do not use. */
+/* A request's rarer arguments, and the place for new ones. Clear what you do not use. */
 struct gyre_nvme_extension {
 	/* Separate metadata, of all the blocks. Without one that is due, the request is refused. */
 	void *metadata;
@@ -155,6 +156,7 @@ struct gyre_nvme_wait {
 	int fd;		   /* wake when it is readable; -1 if there is none */
 	bool output;	   /* and when it is writable */
 	uint64_t deadline; /* and at this gyre_clock() time: 0 is now, GYRE_NEVER is never */
+	uint64_t reserved[2];
 };
 
 /* Controllers */
@@ -196,8 +198,7 @@ struct gyre_nvme_ctrlr_options {
 	uint32_t events;	  /* the GYRE_NVME_OAES_ notices to ask for; none */
 	bool no_keep_alive;
 	bool header_digest, data_digest;
-	/* It and the trid's hostnqn each derive from the other; with neither, one for the process.
-	 */
+	/* It and the trid's hostnqn derive from each other; with neither, one a process. */
 	struct gyre_uuid hostid;
 
 	/* For PCIe. Attaching fails with -ENOTSUP if the controller lacks what these ask for. */
@@ -296,6 +297,7 @@ void gyre_nvme_ctrlr_get_info(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_ct
  * simply twice a second. It fails once the controller is lost, until a reset. wait may be NULL,
  * and holds until the next controller call. -ENODEV means that the device was pulled out, or that
  * the kernel wants it back and waits: no reset helps, so destroy its queue pairs and detach it.
+ * Controller call.
  */
 int gyre_nvme_ctrlr_poll(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_wait *wait,
 			 struct gyre_error *err);

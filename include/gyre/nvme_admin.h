@@ -24,6 +24,7 @@ struct gyre_nvme_feature_value {
 	uint32_t value; /* sent as dword 11, and replaced by the completion's result */
 	void *data;	/* for a feature that has a structure, or NULL */
 	uint32_t length;
+	uint32_t reserved[5];
 };
 
 int gyre_nvme_ctrlr_get_feature(struct gyre_nvme_ctrlr *ctrlr, enum gyre_nvme_feature feature,
@@ -140,6 +141,7 @@ struct gyre_nvme_registrant {
 	uint8_t hostid[16]; /* a 64-bit one is padded with zeroes */
 	uint16_t cntlid;
 	bool holder;
+	uint8_t reserved[13];
 };
 
 struct gyre_nvme_reservation_status {
@@ -148,6 +150,7 @@ struct gyre_nvme_reservation_status {
 	bool persistent;
 	uint16_t count;
 	struct gyre_nvme_registrant *registrants; /* the caller frees it */
+	uint64_t reserved[2];
 };
 
 int gyre_nvme_reservation_report(struct gyre_nvme_ctrlr *ctrlr, uint32_t nsid,

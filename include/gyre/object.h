@@ -21,8 +21,7 @@ struct gyre_object_class {
 	 * listed as dying, and a later attempt calls this again.
 	 */
 	int (*destroy)(void *owner, struct gyre_error *err);
-	/* Optional: at shutdown, turns clients away. Called on all, busy, before any is destroyed.
-	 */
+	/* Optional: at shutdown, turns clients away. Called on all, busy, before any goes. */
 	void (*quiesce)(void *owner);
 	/* Frees the owner, when the last reference goes. */
 	void (*release)(void *owner);
@@ -66,7 +65,6 @@ bool gyre_object_is_dying(const struct gyre_object *object);
 /* These never change, so any thread that keeps the object alive may call them. */
 const char *gyre_object_name(const struct gyre_object *object);
 void *gyre_object_owner(const struct gyre_object *object);
-const struct gyre_object_class *gyre_object_get_class(const struct gyre_object *object);
 
 GYRE_END_DECLS
 

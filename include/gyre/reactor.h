@@ -13,7 +13,7 @@ GYRE_BEGIN_DECLS
 
 struct gyre_reactor_options {
 	size_t size;	  /* sizeof(struct gyre_reactor_options) */
-	const char *cpus; /* as for gyre_cpus_parse */
+	const char *cpus; /* a mask ("0x3") or a list ("[0,2-5]"); NULL for one CPU */
 	bool poll;	  /* never sleep */
 	/* Further cores, numbered last, for gyre_core_enter. With cpus NULL there are no others. */
 	unsigned int lent;
@@ -45,10 +45,17 @@ int gyre_core_current(void);
  * -EINVAL if the core is not a lent one; -EDEADLK on a reactor, or with the control lock.
  */
 int gyre_core_enter(unsigned int core);
-/* Only after gyre_core_enter, and not from a callback. The same goes for the next. */
+/* These three are for the thread that has entered, and not for a callback. */
 void gyre_core_leave(void);
 /* Runs one pass. If the core is idle, it may then sleep, at most until deadline; 0 never sleeps. */
 void gyre_core_poll(uint64_t deadline);
+/*
+ * For a thread that sleeps in an event loop of its own, as the last call before each sleep. Sleep
+ * until the descriptor that this returns is readable, or until *deadline (0 is now, and GYRE_NEVER
+ * never); then call gyre_core_poll(0). The descriptor is the same until the reactors stop. Only the
+ * first call can fail, with -errno.
+ */
+int gyre_core_prepare_wait(uint64_t *deadline);
 
 /* gyre_clock() at the start of this pass. Reactor only. */
 uint64_t gyre_now(void);
@@ -79,6 +86,7 @@ struct gyre_work_queue {
 	struct gyre_work *head, *tail;
 };
 
+/* The queue's thread only. */
 static inline void gyre_work_push(struct gyre_work_queue *queue, struct gyre_work *work)
 {
 	work->next = NULL;
@@ -89,7 +97,7 @@ static inline void gyre_work_push(struct gyre_work_queue *queue, struct gyre_wor
 	queue->tail = work;
 }
 
-/* NULL if the queue is empty. */
+/* NULL if the queue is empty. The queue's thread only. */
 static inline struct gyre_work *gyre_work_pop(struct gyre_work_queue *queue)
 {
 	struct gyre_work *work = queue->head;
@@ -104,7 +112,7 @@ struct gyre_inbox {
 	struct gyre_work *newest;
 };
 
-/* Returns whether it was empty, which is when whoever takes from it needs waking. */
+/* Returns whether it was empty, which is when whoever takes from it needs waking. Any thread. */
 static inline bool gyre_inbox_post(struct gyre_inbox *inbox, struct gyre_work *work)
 {
 	struct gyre_work *newest = __atomic_load_n(&inbox->newest, __ATOMIC_RELAXED);
@@ -116,12 +124,13 @@ static inline bool gyre_inbox_post(struct gyre_inbox *inbox, struct gyre_work *w
 	return !newest;
 }
 
+/* Any thread. */
 static inline bool gyre_inbox_is_empty(const struct gyre_inbox *inbox)
 {
 	return !__atomic_load_n(&inbox->newest, __ATOMIC_SEQ_CST);
 }
 
-/* All that it holds, oldest first. */
+/* All that it holds, oldest first. Any thread. */
 static inline struct gyre_work_queue gyre_inbox_take(struct gyre_inbox *inbox)
 {
 	struct gyre_work *work = __atomic_exchange_n(&inbox->newest, NULL, __ATOMIC_SEQ_CST);
@@ -170,6 +179,7 @@ typedef enum gyre_poll_result gyre_poll_fn(void *arg);
 /*
  * Watches fd for input; with -1, the poller runs only when woken. It starts awake. NULL and errno
  * on failure. A poller belongs to the reactor that made it, and only that one may use it.
+ * These four are reactor only.
  */
 struct gyre_poller *gyre_poller_create(int fd, gyre_poll_fn *fn, void *arg);
 /* Call it before closing the descriptor. Accepts NULL, and a call from the poller itself. */
@@ -181,7 +191,7 @@ void gyre_poller_watch(struct gyre_poller *poller, bool input, bool output);
 /* A one-shot timer. It belongs to the reactor that made it, and only that one may use it. */
 struct gyre_timer;
 
-/* NULL if there is no memory. It starts disarmed. */
+/* NULL if there is no memory. It starts disarmed. These four are reactor only. */
 struct gyre_timer *gyre_timer_create(void (*fn)(void *arg), void *arg);
 /* Accepts NULL, and a call from the timer itself. */
 void gyre_timer_destroy(struct gyre_timer *timer);

@@ -1,6 +1,6 @@
 /*
  * RPC methods. One table per method gives its decoding, checks, saved form, rpc.py command and
- * reference page; run "make schema" after changing one.
+ * reference page.
  *
  *	struct create_args {
  *		const char *name;
@@ -14,7 +14,7 @@
  *		GYRE_PARAM(struct create_args, block_size, "", "Bytes per block", .def = 512),
  *		GYRE_TUNING(cache_size, "-c", 128),
  *		GYRE_UNSUPPORTED(md_interleave, "-i", false),
- *		{ 0 },
+ *		{},
  *	};
  *
  *	static int rpc_create(struct gyre_call *call, void *args, struct gyre_error *err);
@@ -29,8 +29,7 @@
 
 GYRE_BEGIN_DECLS
 
-/* Parameter types that hold lists. A list of objects is an array of the structs that .fields fill.
- */
+/* Parameters that hold lists. A list of objects is an array of the structs that .fields fill. */
 struct gyre_strings {
 	size_t count;
 	const char **items;
@@ -91,30 +90,44 @@ struct gyre_param {
 	bool own;	      /* a bool that SPDK lacks: saved only if it is not at its default */
 	int64_t def;	      /* the default of a bool, integer or enum */
 	const char *def_text; /* the default of a string */
-	/* Bounds on an integer, a string's bytes or a list's items. A max of 0 is the type's own.
-	 */
+	/* Bounds on an integer, a string's bytes or a list's items. A max of 0 sets none. */
 	int64_t min, max;
-	/* GYRE_CHOICES, in any case: an integer gets the index, a string the spelling given here.
+	/*
+	 * GYRE_CHOICES, in any case: an integer gets the index, a string the spelling given here.
 	 * Beside a tuning default: other values that draw no notice.
 	 */
 	const char *const *choices;
 	const struct gyre_param *fields;
-	uint64_t reserved[4];
+	uint64_t reserved[4]; /* tables are arrays, so this struct never gets larger */
 };
 
-#define GYRE_CHOICES(...) ((const char *const[]){ __VA_ARGS__, NULL })
-
 /* clang-format off */
-#define GYRE_PARAM_TYPE(value) _Generic((value),                                            \
-	bool: GYRE_PARAM_BOOL,                                                              \
-	uint8_t: GYRE_PARAM_UINT, uint16_t: GYRE_PARAM_UINT,                                \
-	uint32_t: GYRE_PARAM_UINT, uint64_t: GYRE_PARAM_UINT,                               \
-	int8_t: GYRE_PARAM_INT, int16_t: GYRE_PARAM_INT,                                    \
-	int32_t: GYRE_PARAM_INT, int64_t: GYRE_PARAM_INT,                                   \
-	const char *: GYRE_PARAM_STRING, char *: GYRE_PARAM_STRING,                         \
-	struct gyre_uuid: GYRE_PARAM_UUID, struct gyre_strings: GYRE_PARAM_STRINGS,         \
-	struct gyre_structs: GYRE_PARAM_STRUCTS, struct gyre_map: GYRE_PARAM_MAP,           \
-	default: GYRE_PARAM_OBJECT)
+#define GYRE_PARAM_TYPES(X)                                                                 \
+	X(bool, BOOL) X(const char *, STRING) X(char *, STRING)                             \
+	X(uint8_t, UINT) X(uint16_t, UINT) X(uint32_t, UINT) X(uint64_t, UINT)              \
+	X(int8_t, INT) X(int16_t, INT) X(int32_t, INT) X(int64_t, INT)                      \
+	X(struct gyre_uuid, UUID) X(struct gyre_strings, STRINGS)                           \
+	X(struct gyre_structs, STRUCTS) X(struct gyre_map, MAP)
+
+#ifdef __cplusplus
+extern "C++" {
+template <typename T> constexpr gyre_param_type gyre_param_type_of(const T *)
+{
+	return __is_enum(T) ? GYRE_PARAM_UINT : GYRE_PARAM_OBJECT;
+}
+#define GYRE_PARAM_CASE(type, kind)                                                         \
+	constexpr gyre_param_type gyre_param_type_of(type const *) { return GYRE_PARAM_##kind; }
+GYRE_PARAM_TYPES(GYRE_PARAM_CASE)
+}
+#define GYRE_PARAM_TYPE(value) gyre_param_type_of((const __typeof__(value) *)0)
+#define GYRE_CHOICES(...) \
+	([] { static const char *const names[] = { __VA_ARGS__, NULL }; return names; }())
+#else
+#define GYRE_PARAM_CASE(type, kind) type: GYRE_PARAM_##kind,
+#define GYRE_PARAM_TYPE(value) \
+	_Generic((value), GYRE_PARAM_TYPES(GYRE_PARAM_CASE) default: GYRE_PARAM_OBJECT)
+#define GYRE_CHOICES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#endif
 
 #define GYRE_PARAM_PLACE(args, member)                                                      \
 	.offset = offsetof(args, member), .width = sizeof(((args *)0)->member),             \
@@ -122,12 +135,14 @@ struct gyre_param {
 
 /* A parameter that works. Any of struct gyre_param's later members may follow. */
 #define GYRE_PARAM(args, member, cli_words, help_text, ...)                                 \
-	{ .type = GYRE_PARAM_TYPE(((args *)0)->member), GYRE_PARAM_PLACE(args, member),     \
-	  .field = #member, .cli = cli_words, .help = help_text, __VA_ARGS__ }
+	GYRE_FILL(gyre_param, .type = GYRE_PARAM_TYPE(((args *)0)->member),                 \
+		  GYRE_PARAM_PLACE(args, member), .field = #member, .cli = cli_words,       \
+		  .help = help_text, __VA_ARGS__)
 
 /* Splices in another table, which fills an embedded struct. */
 #define GYRE_INCLUDE(args, member, table)                                                   \
-	{ .type = GYRE_PARAM_INCLUDE, GYRE_PARAM_PLACE(args, member), .fields = table }
+	GYRE_FILL(gyre_param, .type = GYRE_PARAM_INCLUDE, GYRE_PARAM_PLACE(args, member),   \
+		  .fields = table)
 
 /*
  * These have no field. The last argument is the default as literal JSON, which also gives the
@@ -135,15 +150,11 @@ struct gyre_param {
  * refused.
  */
 #define GYRE_TUNING(json_name, cli_words, ...)                                              \
-	{ .type = GYRE_PARAM_TUNING, .field = #json_name, .cli = cli_words,                 \
-	  .def_text = #__VA_ARGS__ }
+	GYRE_FILL(gyre_param, .type = GYRE_PARAM_TUNING, .field = #json_name,               \
+		  .cli = cli_words, .def_text = #__VA_ARGS__)
 #define GYRE_UNSUPPORTED(json_name, cli_words, ...)                                         \
-	{ .type = GYRE_PARAM_UNSUPPORTED, .field = #json_name, .cli = cli_words,            \
-	  .def_text = #__VA_ARGS__ }
-
-/* A nested object that has only parameters of those two kinds. */
-#define GYRE_GROUP(json_name, table)                                                        \
-	{ .type = GYRE_PARAM_OBJECT, .field = #json_name, .cli = "", .fields = table }
+	GYRE_FILL(gyre_param, .type = GYRE_PARAM_UNSUPPORTED, .field = #json_name,          \
+		  .cli = cli_words, .def_text = #__VA_ARGS__)
 /* clang-format on */
 
 /* JSON-RPC's own error codes. */
@@ -157,8 +168,7 @@ enum gyre_print {
 	GYRE_PRINT_TEXT, /* a string without quotes, or a list of them with spaces between */
 };
 
-/* When a config file makes the call. One that fails with -ENODEV or -ENOENT is tried again later.
- */
+/* When a config file makes the call. One that gives -ENODEV or -ENOENT is tried again later. */
 enum gyre_stage {
 	GYRE_STAGE_OBJECTS,
 	GYRE_STAGE_OPTIONS,   /* before the objects; implied by .options_section */
@@ -168,7 +178,7 @@ enum gyre_stage {
 struct gyre_call;
 
 struct gyre_method {
-	size_t size;
+	size_t size; /* sizeof(struct gyre_method) */
 	const char *name, *help;
 	/*
 	 * Runs on an ordinary thread with the control lock, and may block. args lasts until it
@@ -194,23 +204,21 @@ struct gyre_method {
 };
 
 /* Defines and registers a method. Any of struct gyre_method's later members may follow. */
-#define GYRE_METHOD(method, function, table, help_text, ...)                                 \
-	static const struct gyre_method method##_method;                                     \
-	__attribute__((constructor)) static void method##_method_register(void)              \
-	{                                                                                    \
-		gyre_method_register(&method##_method);                                      \
-	}                                                                                    \
-	static const struct gyre_method method##_method = { .size = sizeof(method##_method), \
-							    .name = #method,                 \
-							    .help = help_text,               \
-							    .handler = function,             \
-							    .params = table,                 \
-							    __VA_ARGS__ }
+#define GYRE_METHOD(method, function, table, help_text, ...)                          \
+	__attribute__((constructor)) static void method##_method_register(void)       \
+	{                                                                             \
+		static const struct gyre_method gyre_method_ =                        \
+			GYRE_INIT(gyre_method, .name = #method, .help = help_text,    \
+				  .handler = function, .params = table, __VA_ARGS__); \
+                                                                                      \
+		gyre_method_register(&gyre_method_);                                  \
+	}                                                                             \
+	struct gyre_method /* for the semicolon */
 
 /* Logs and ignores a name that is taken. Control call. */
 void gyre_method_register(const struct gyre_method *method);
 
-/* Only the call's handler may use these. */
+/* The next five are for the handler's thread, until it returns. */
 
 /* Where the one result goes, with a NULL key. If nothing is written, the result is true. */
 struct gyre_json_writer *gyre_call_result(struct gyre_call *call);
@@ -252,9 +260,6 @@ bool gyre_rpc_saves_state(const struct gyre_json_writer *writer);
 int gyre_rpc_call(const char *method, const char *params, struct gyre_json **result,
 		  struct gyre_error *err);
 
-/* Writes every method's description, as rpc.py reads it. */
-void gyre_rpc_write_schema(struct gyre_json_writer *writer);
-
 #define GYRE_RPC_DEFAULT_SOCKET "/var/tmp/spdk.sock"
 
 struct gyre_rpc_server;
@@ -281,16 +286,6 @@ struct gyre_config_options {
 /* Checks a whole config file, JSON or INI, and then makes its calls. options may be NULL. */
 int gyre_config_load(const char *path, const struct gyre_config_options *options,
 		     struct gyre_error *err);
-
-/* Writes the config file that recreates what exists now. */
-void gyre_config_save(struct gyre_json_writer *writer);
-
-/* Takes the process's one state file, and checks it. -EBUSY if another process has it. */
-int gyre_state_open(const char *path, bool *exists, struct gyre_error *err);
-/* Restores what the file holds, or creates it. From then on a call returns once it is saved. */
-int gyre_state_start(struct gyre_error *err);
-/* Saves, and lets the file go. Call it when no more calls can come, before the reactors stop. */
-void gyre_state_close(void);
 
 GYRE_END_DECLS
 

@@ -15,13 +15,6 @@ GYRE_BEGIN_DECLS
 /* The monotonic clock in nanoseconds. All of Gyre's times, deadlines and "ticks" are in it. */
 uint64_t gyre_clock(void);
 
-/* Parses "4096", "4k", "64M", "1.5GiB" or "0x1000". Suffixes are powers of 1,024. */
-int gyre_parse_size(const char *text, uint64_t *bytes, struct gyre_error *err);
-
-/* Parses a whole number, decimal or 0x hexadecimal, that lies between min and max. */
-int gyre_parse_uint(const char *text, uint64_t min, uint64_t max, uint64_t *value,
-		    struct gyre_error *err);
-
 /* Finds the likeliest misspelling: set .wrong, offer each name, then append .text to the error. */
 struct gyre_suggestion {
 	const char *wrong;
@@ -79,8 +72,6 @@ void gyre_iov_scatter(struct gyre_iov_cursor *to, const void *from, size_t size)
 void gyre_iov_gather(void *to, struct gyre_iov_cursor *from, size_t size);
 void gyre_iov_zero(struct gyre_iov_cursor *to, size_t size);
 bool gyre_iov_equal(struct gyre_iov_cursor *cursor, const void *data, size_t size);
-
-size_t gyre_iov_length(const struct iovec *iov, size_t count);
 
 GYRE_END_DECLS
 

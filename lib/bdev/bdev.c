@@ -189,8 +189,12 @@ int bdev_check_unused(const char *text, struct gyre_error *err)
 static int bdev_init(struct gyre_bdev *bdev, struct gyre_error *err)
 {
 	struct gyre_bdev_info *info = &bdev->info;
-	int rc = check_driver(bdev, err);
+	int rc;
 
+	if (!info->ops)
+		info->ops = GYRE_BDEV_OP_BIT(GYRE_BDEV_READ) |
+			    (info->read_only ? 0 : GYRE_BDEV_OP_BIT(GYRE_BDEV_WRITE));
+	rc = check_driver(bdev, err);
 	if (rc)
 		return rc;
 	if (!info->dif.md_size)

@@ -3,6 +3,7 @@
  * remap protection information, which must not be done in a writer's own memory.
  */
 #include "bdev/pieces.h"
+#include "util/dif.h"
 
 #define BOUNCE_SIZE (128u << 10)
 
@@ -50,14 +51,14 @@ static void fill(struct piece *piece)
 	if (zeroes || (separate_size(piece) && !piece->metadata))
 		gyre_dif_generate(format, &blocks, &tags);
 	else
-		gyre_dif_remap(format, &blocks, callers_tag(piece), piece->io.lba);
+		dif_remap(format, &blocks, callers_tag(piece), piece->io.lba);
 }
 
 static void deliver(struct piece *piece)
 {
 	const struct gyre_dif_blocks blocks = blocks_of(piece);
 
-	gyre_dif_remap(format_of(piece), &blocks, piece->io.lba, callers_tag(piece));
+	dif_remap(format_of(piece), &blocks, piece->io.lba, callers_tag(piece));
 	gyre_iov_scatter(&piece->data, piece->iov[0].iov_base, piece->iov[0].iov_len);
 	if (piece->metadata)
 		memcpy(piece->metadata, blocks.metadata, separate_size(piece));
@@ -112,7 +113,7 @@ static void feed_one(struct channel *channel, char *buffer)
 	piece_submit(piece);
 }
 
-static void buffer_ready(struct gyre_buffer_waiter *waiter, void *buffer)
+static void buffer_ready(struct buffer_waiter *waiter, void *buffer)
 {
 	struct channel *channel = gyre_container_of(waiter, struct channel, waiter);
 
@@ -126,7 +127,7 @@ static void feed_starved(struct channel *channel)
 	while (channel->starved.head && !channel->waiting) {
 		struct piece *piece =
 			gyre_container_of(channel->starved.head, struct piece, io.work);
-		void *buffer = gyre_buffer_get(piece->bounce_size);
+		void *buffer = buffer_get(piece->bounce_size);
 
 		if (buffer) {
 			feed_one(channel, buffer);
@@ -137,7 +138,7 @@ static void feed_starved(struct channel *channel)
 		channel->waiter.size = piece->bounce_size;
 		channel->waiter.ready = buffer_ready;
 		channel->waiting = true;
-		gyre_buffer_wait(&channel->waiter);
+		buffer_wait(&channel->waiter);
 	}
 }
 
@@ -173,9 +174,9 @@ uint16_t bounce_end(struct piece *piece)
 
 	/* The wait starts again, since it may now be urgent. */
 	if (channel->waiting)
-		gyre_buffer_cancel(&channel->waiter);
+		buffer_cancel(&channel->waiter);
 	channel->waiting = false;
-	gyre_buffer_put(piece->iov[0].iov_base, piece->bounce_size);
+	buffer_put(piece->iov[0].iov_base, piece->bounce_size);
 	channel->bounces--;
 	piece->bounce_size = 0;
 	feed_starved(channel);

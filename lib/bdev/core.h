@@ -2,11 +2,11 @@
 #ifndef BDEV_CORE_H
 #define BDEV_CORE_H
 
+#include "reactor/buffer.h"
 #include "util/cache_line.h"
 #include "util/sized.h"
 
 #include <gyre/bdev_module.h>
-#include <gyre/buffer.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -90,7 +90,7 @@ struct channel {
 
 	/* For requests that go in pieces. */
 	struct gyre_work_queue idle_pieces, parked, starved;
-	struct gyre_buffer_waiter waiter;
+	struct buffer_waiter waiter;
 	bool waiting;
 	unsigned int bounces;
 	struct gyre_bdev_lane piece_lane;
@@ -317,5 +317,8 @@ extern bool track_latency;
 void timing_set(struct gyre_bdev *bdev, enum timing_reason reason, bool enabled);
 /* Makes every bdev's TIMING_FOR_IOSTAT agree with track_latency. */
 void timing_follow_option(void);
+
+/* Whether eight bytes are that magic, or differ from it in one byte, which is damage. */
+bool store_resembles(const void *bytes, const char *magic);
 
 #endif

@@ -3,12 +3,13 @@
  * earlier ones from the later, a drain has the later ones counted elsewhere: on a relief lane.
  */
 #include "bdev/core.h"
+#include "env/cpu.h"
 
 #include <stdlib.h>
 
 struct drain {
 	struct gyre_bdev_handle *handle;
-	struct gyre_bdev_lane *reliefs[GYRE_MAX_CPUS];
+	struct gyre_bdev_lane *reliefs[MAX_CPUS];
 };
 
 /* Out of line, so that what is left of lane_put goes inline. */

@@ -1,4 +1,5 @@
 /* Shows each new bdev to the modules that wait for one, or look for their metadata on it. */
+#include "bdev/examine.h"
 #include "bdev/core.h"
 #include "rpc/method.h"
 
@@ -65,8 +66,8 @@ static void examine(struct gyre_bdev *bdev)
 	for (unsigned int i = 0; i < examiner_count; i++) {
 		const char *magic = examiners[i].magic;
 
-		if (seen && magic && !gyre_store_resembles(magics[0], magic) &&
-		    !gyre_store_resembles(magics[1], magic))
+		if (seen && magic && !store_resembles(magics[0], magic) &&
+		    !store_resembles(magics[1], magic))
 			continue;
 		if (examiners[i].examine && may_examine(bdev))
 			examiners[i].examine(bdev);
@@ -120,7 +121,7 @@ static void await_examiners(uint64_t deadline)
 		;
 }
 
-void gyre_bdev_wait_for_examine(void)
+void bdev_wait_for_examine(void)
 {
 	GYRE_CONTROL_SCOPE;
 

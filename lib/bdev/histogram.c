@@ -71,7 +71,7 @@ static const struct gyre_param enable_params[] = {
 		   .choices = GYRE_CHOICES("read", "write", "compare", "unmap", "write_zeroes",
 					   "flush", "reset", "all")),
 	GYRE_PARAM(struct enable_args, granularity, "", "Each power of two has 2^this buckets",
-		   .def = GYRE_HISTOGRAM_GRANULARITY, .min = 1, .max = MAX_GRANULARITY),
+		   .def = HISTOGRAM_GRANULARITY, .min = 1, .max = MAX_GRANULARITY),
 	GYRE_PARAM(struct enable_args, min_nsec, "", "Shorter latencies share the first bucket"),
 	GYRE_PARAM(struct enable_args, max_nsec, "",
 		   "Longer latencies share the last bucket; 0 for no limit"),

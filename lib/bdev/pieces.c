@@ -271,12 +271,6 @@ void gyre_bdev_divide(struct gyre_bdev *bdev, struct gyre_bdev_request *request)
 	pieces_submit(channel_here(bdev), request);
 }
 
-void gyre_bdev_bounce(struct gyre_bdev *bdev, struct gyre_bdev_request *request)
-{
-	*job_of(request) = (struct job){ .bounce = true };
-	pieces_submit(channel_here(bdev), request);
-}
-
 /* The first piece is the reserve: with it, the channel makes progress without any more memory. */
 bool pieces_init(struct channel *channel)
 {

@@ -1,4 +1,6 @@
 /* Recognises superblocks, and whatever else a new format must not overwrite. */
+#include "bdev/core.h"
+
 #include <gyre/bdev_store.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +49,7 @@ static const struct {
 	SIGNATURE("a partition table or a FAT file system", 510, "\x55\xaa"),
 };
 
-bool gyre_store_resembles(const void *bytes, const char *magic)
+bool store_resembles(const void *bytes, const char *magic)
 {
 	unsigned int wrong = 0;
 
@@ -80,7 +82,7 @@ int gyre_store_check(const void *superblock, size_t size, const char *magic, uin
 {
 	const struct head *head = superblock;
 
-	if (!gyre_store_resembles(head->magic, magic))
+	if (!store_resembles(head->magic, magic))
 		return -ENODATA;
 	if (memcmp(head->magic, magic, MAGIC_SIZE) != 0 || head->crc != checksum(head, size) ||
 	    !head->version)
@@ -91,7 +93,7 @@ int gyre_store_check(const void *superblock, size_t size, const char *magic, uin
 static const char *recognise_store(const char *magic)
 {
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(stores); i++)
-		if (gyre_store_resembles(magic, stores[i].magic))
+		if (store_resembles(magic, stores[i].magic))
 			return stores[i].what;
 	return NULL;
 }

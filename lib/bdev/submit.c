@@ -1,5 +1,6 @@
 /* The I/O path: checks a request, counts it, passes it to the device, and completes it. */
 #include "bdev/core.h"
+#include "util/iov.h"
 
 #include <gyre/bdev_layer.h>
 
@@ -95,7 +96,7 @@ static uint16_t check_data(const struct channel *channel, const struct gyre_bdev
 	uint64_t bytes = request->blocks * channel->block_size;
 
 	if (!(request->flags & GYRE_BDEV_BORROW))
-		return gyre_iov_length(request->iov, request->iovcnt) == bytes
+		return iov_length(request->iov, request->iovcnt) == bytes
 			       ? GYRE_STATUS_SUCCESS
 			       : REFUSED(DATA_SGL_LENGTH_INVALID);
 	if (request->op != GYRE_BDEV_READ || bytes > GYRE_BDEV_BORROW_MAX || !channel->lends)

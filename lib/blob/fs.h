@@ -51,11 +51,11 @@ struct fs_call {
 	uint64_t offset;
 	unsigned int core, step;
 } __attribute__((may_alias));
-_Static_assert(sizeof(struct fs_call) <= sizeof(((struct gyre_fs_request *)0)->reserved), "room");
+_Static_assert(sizeof(struct fs_call) <= sizeof(((struct gyre_fs_request *)0)->state), "room");
 
 static inline struct fs_call *fs_call_of(struct gyre_fs_request *request)
 {
-	return (struct fs_call *)request->reserved;
+	return (struct fs_call *)request->state;
 }
 
 static inline bool fs_op_writes(enum gyre_fs_op op)

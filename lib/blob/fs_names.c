@@ -1,5 +1,6 @@
 /* The file layer's namespace: mounting, and creating, renaming, deleting and listing. */
 #include "blob/fs.h"
+#include "util/parse.h"
 
 #include <gyre/bdev_layer.h>
 #include <search.h>
@@ -197,7 +198,7 @@ static int adopt(struct gyre_fs *fs, struct gyre_blob *blob, struct gyre_error *
 
 	gyre_blob_get_info(blob, &info);
 	if (!name || !size || check_name(name->value, NULL) || entry_find(fs, name->value) ||
-	    gyre_parse_uint(size->value, 0, info.bytes, &bytes, NULL))
+	    parse_uint(size->value, 0, info.bytes, &bytes, NULL))
 		return gyre_fail(err, -EUCLEAN, "blob %s has no name and size that make it a file",
 				 gyre_uuid_format(&info.uuid, uuid));
 	entry = entry_add(fs, name->value);

@@ -16,7 +16,7 @@ static void start_errand(struct fs_call *call);
 
 static struct gyre_fs_request *request_of(struct fs_call *call)
 {
-	return gyre_container_of((void *)call, struct gyre_fs_request, reserved);
+	return gyre_container_of((void *)call, struct gyre_fs_request, state);
 }
 
 static struct gyre_fs_request *request_at(struct gyre_work *work)

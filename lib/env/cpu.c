@@ -1,4 +1,5 @@
 /* CPU masks, pinning and NUMA nodes. */
+#include "env/cpu.h"
 #include "util/thread.h"
 
 #include <ctype.h>
@@ -20,7 +21,7 @@ static bool parse_mask(const char *text, cpu_set_t *set)
 		char digit[2] = { text[digits - 1 - i], '\0' };
 		unsigned long bits = strtoul(digit, NULL, 16);
 
-		if (!isxdigit((unsigned char)digit[0]) || (bits && i >= GYRE_MAX_CPUS / 4))
+		if (!isxdigit((unsigned char)digit[0]) || (bits && i >= MAX_CPUS / 4))
 			return false;
 		for (size_t bit = 0; bit < 4; bit++) {
 			if (bits >> bit & 1)
@@ -40,7 +41,7 @@ static bool parse_cpu(const char **text, unsigned long *cpu)
 		return false;
 	*cpu = strtoul(*text, &end, 10);
 	*text = end + strspn(end, " ");
-	return *cpu < GYRE_MAX_CPUS;
+	return *cpu < MAX_CPUS;
 }
 
 static bool parse_list(const char *text, cpu_set_t *set)
@@ -72,7 +73,7 @@ static void *find_usable(void *set)
 	return NULL;
 }
 
-static int check_usable(const char *text, const struct gyre_cpus *cpus, struct gyre_error *err)
+static int check_usable(const char *text, const struct cpus *cpus, struct gyre_error *err)
 {
 	cpu_set_t usable;
 	pthread_t probe;
@@ -91,9 +92,9 @@ static int check_usable(const char *text, const struct gyre_cpus *cpus, struct g
 	return 0;
 }
 
-int gyre_cpus_parse(const char *text, struct gyre_cpus *cpus, struct gyre_error *err)
+int cpus_parse(const char *text, struct cpus *cpus, struct gyre_error *err)
 {
-	unsigned int most = text ? GYRE_MAX_CPUS : 1;
+	unsigned int most = text ? MAX_CPUS : 1;
 	cpu_set_t set;
 
 	CPU_ZERO(&set);
@@ -104,19 +105,19 @@ int gyre_cpus_parse(const char *text, struct gyre_cpus *cpus, struct gyre_error 
 		return gyre_fail(
 			err, -EINVAL,
 			"core mask \"%s\" is neither hexadecimal, like 0x3, nor a list, like [0,2-5], of CPUs below %d",
-			text, GYRE_MAX_CPUS);
+			text, MAX_CPUS);
 	} else if (!CPU_COUNT(&set)) {
 		return gyre_fail(err, -EINVAL, "core mask %s names no CPU", text);
 	}
 	cpus->count = 0;
-	for (unsigned int cpu = 0; cpu < GYRE_MAX_CPUS && cpus->count < most; cpu++) {
+	for (unsigned int cpu = 0; cpu < MAX_CPUS && cpus->count < most; cpu++) {
 		if (CPU_ISSET(cpu, &set))
 			cpus->cpu[cpus->count++] = cpu;
 	}
 	return text ? check_usable(text, cpus, err) : 0;
 }
 
-int gyre_cpu_pin(unsigned int cpu, struct gyre_error *err)
+int cpu_pin(unsigned int cpu, struct gyre_error *err)
 {
 	cpu_set_t set;
 
@@ -124,6 +125,22 @@ int gyre_cpu_pin(unsigned int cpu, struct gyre_error *err)
 	CPU_SET(cpu, &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
 		return gyre_fail_errno(err, "cannot run on CPU %u", cpu);
+	return 0;
+}
+
+int gyre_thread_confine(const char *text, struct gyre_error *err)
+{
+	struct cpus cpus;
+	cpu_set_t set;
+	int rc = cpus_parse(text, &cpus, err);
+
+	if (rc)
+		return rc;
+	CPU_ZERO(&set);
+	for (unsigned int i = 0; i < cpus.count; i++)
+		CPU_SET(cpus.cpu[i], &set);
+	if (sched_setaffinity(0, sizeof(set), &set))
+		return gyre_fail_errno(err, "cannot confine a thread to its CPUs");
 	return 0;
 }
 

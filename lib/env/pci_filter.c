@@ -1,4 +1,6 @@
 /* The PCI devices that the process has been told to keep to, or to keep away from. */
+#include "env/pci_filter.h"
+
 #include <gyre/env.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,7 +15,7 @@ struct rule {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct rule *rules;
 
-int gyre_pci_set_allowed(const char *address, bool allowed, struct gyre_error *err)
+int pci_set_allowed(const char *address, bool allowed, struct gyre_error *err)
 {
 	struct rule *rule = calloc(1, sizeof(*rule));
 	int rc;

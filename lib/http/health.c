@@ -1,4 +1,5 @@
 /* The verdict of /healthz: every core goes round its loop, and the state is saved. */
+#include "env/cpu.h"
 #include "http/internal.h"
 #include "rpc/state.h"
 
@@ -11,7 +12,7 @@ static struct ping {
 	struct gyre_work work;
 	uint64_t sent;
 	_Atomic uint64_t answered;
-} pings[GYRE_MAX_CPUS];
+} pings[MAX_CPUS];
 
 static void answer(struct gyre_work *work)
 {

@@ -2,9 +2,9 @@
 #ifndef HTTP_INTERNAL_H
 #define HTTP_INTERNAL_H
 
+#include "http/http.h"
 #include "rpc/server.h"
 
-#include <gyre/http.h>
 #include <gyre/list.h>
 #include <microhttpd.h>
 #include <pthread.h>
@@ -69,7 +69,7 @@ void watchdog_allow(struct watchdog *watchdog, struct http_client *client, uint6
 
 /* server.c */
 
-struct gyre_http_server {
+struct http_server {
 	struct endpoint endpoint;
 	char *address;
 	struct policy policy;

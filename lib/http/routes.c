@@ -11,7 +11,7 @@
 #define MAX_REPLY (256u << 20)
 
 struct exchange {
-	struct gyre_http_server *server;
+	struct http_server *server;
 	struct MHD_Connection *connection;
 	struct http_client *client;
 };
@@ -88,7 +88,7 @@ static enum MHD_Result begin_post(const struct exchange *exchange)
 			gyre_log_limited(GYRE_LOG_WARNING, "an HTTP client gave a wrong login");
 		return say(exchange, MHD_HTTP_UNAUTHORIZED, "a user and password are needed\n");
 	}
-	if (length && strtoull(length, NULL, 10) > GYRE_JSON_MAX_SIZE)
+	if (length && strtoull(length, NULL, 10) > JSON_MAX_SIZE)
 		return say(exchange, MHD_HTTP_CONTENT_TOO_LARGE,
 			   "the request is over the limit of 16 MiB\n");
 	watchdog_allow(&exchange->server->watchdog, exchange->client, HTTP_TRANSFER_TIME, false);
@@ -144,7 +144,7 @@ enum MHD_Result http_serve(void *arg, struct MHD_Connection *connection, const c
 	}
 	if (*size) {
 		/* A chunked body has no length to refuse beforehand, and no reply can cut in. */
-		bool kept = client->body.size + *size <= GYRE_JSON_MAX_SIZE &&
+		bool kept = client->body.size + *size <= JSON_MAX_SIZE &&
 			    bytes_append(&client->body, data, *size);
 
 		*size = 0;

@@ -13,7 +13,7 @@
 static void on_connection(void *arg, struct MHD_Connection *connection, void **client,
 			  enum MHD_ConnectionNotificationCode event)
 {
-	struct gyre_http_server *server = arg;
+	struct http_server *server = arg;
 
 	if (event == MHD_CONNECTION_NOTIFY_STARTED)
 		*client = watchdog_admit(
@@ -24,7 +24,7 @@ static void on_connection(void *arg, struct MHD_Connection *connection, void **c
 		watchdog_release(&server->watchdog, *client);
 }
 
-static int set_up(struct gyre_http_server *server, const struct gyre_http_options *options,
+static int set_up(struct http_server *server, const struct http_options *options,
 		  struct gyre_error *err)
 {
 	unsigned int token;
@@ -44,12 +44,12 @@ static int set_up(struct gyre_http_server *server, const struct gyre_http_option
 	return rc ?: mhd_load(err);
 }
 
-int gyre_http_server_create(const struct gyre_http_options *options,
-			    struct gyre_http_server **server, struct gyre_error *err)
+int http_server_create(const struct http_options *options, struct http_server **server,
+		       struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
-	struct gyre_http_server *created = calloc(1, sizeof(*created));
-	struct gyre_http_options own;
+	struct http_server *created = calloc(1, sizeof(*created));
+	struct http_options own;
 	int rc;
 
 	if (!created)
@@ -58,7 +58,7 @@ int gyre_http_server_create(const struct gyre_http_options *options,
 	sized_import(&own, sizeof(own), options);
 	rc = set_up(created, &own, err);
 	if (rc) {
-		gyre_http_server_destroy(created);
+		http_server_destroy(created);
 		return rc;
 	}
 	metrics_want_latency |= own.latency;
@@ -66,7 +66,7 @@ int gyre_http_server_create(const struct gyre_http_options *options,
 	return 0;
 }
 
-int gyre_http_server_start(struct gyre_http_server *server, struct gyre_error *err)
+int http_server_start(struct http_server *server, struct gyre_error *err)
 {
 	int rc;
 	GYRE_CONTROL_CALL(err);
@@ -96,7 +96,7 @@ int gyre_http_server_start(struct gyre_http_server *server, struct gyre_error *e
 	return gyre_fail(err, -ENOMEM, "libmicrohttpd cannot start on %s", server->address);
 }
 
-void gyre_http_server_destroy(struct gyre_http_server *server)
+void http_server_destroy(struct http_server *server)
 {
 	if (!server)
 		return;

@@ -1,5 +1,6 @@
 /* Choosing an authentication method, and CHAP in one direction or both (RFC 7143, 12.1.3). */
 #include "iscsi/session.h"
+#include "util/parse.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
@@ -119,7 +120,7 @@ static const char *answer_challenge(struct chap *chap, const struct iscsi_secret
 	struct binary challenge;
 	uint64_t id;
 
-	if (!keys->id || !keys->challenge || gyre_parse_uint(keys->id, 0, UINT8_MAX, &id, NULL) ||
+	if (!keys->id || !keys->challenge || parse_uint(keys->id, 0, UINT8_MAX, &id, NULL) ||
 	    !binary_parse(keys->challenge, &challenge))
 		return "its CHAP_I or CHAP_C is malformed";
 	if (challenge.size == size && !memcmp(challenge.bytes, chap->challenge, size))

@@ -111,7 +111,7 @@ static bool admit(struct gyre_list *link)
 		execute(task, NULL);
 		return true;
 	}
-	buffer = gyre_buffer_get(task->data.iov_len);
+	buffer = buffer_get(task->data.iov_len);
 	if (buffer)
 		grant(link, buffer);
 	return buffer != NULL;
@@ -182,7 +182,7 @@ static void receive_unasked(struct iscsi_task *task, uint32_t end, bool last)
 
 	await_data(task, ISCSI_NO_TAG, end);
 	if (length) {
-		if (may_have_buffer(task) && (memory = gyre_buffer_get(length)))
+		if (may_have_buffer(task) && (memory = buffer_get(length)))
 			iscsi_task_adopt(task, SHARE_POOL, memory);
 		else if ((memory = malloc(GYRE_MIN(length, end))))
 			iscsi_task_adopt(task, SHARE_STAGED, memory);

@@ -1,5 +1,6 @@
 /* A connection's life: arriving on its core, receiving, flushing and ending. */
 #include "iscsi/conn.h"
+#include "env/cpu.h"
 #include "serve/chore.h"
 #include "serve/placement.h"
 
@@ -8,7 +9,7 @@
 
 static struct {
 	_Alignas(GYRE_CACHE_LINE) struct gyre_list *top;
-} free_tasks[GYRE_MAX_CPUS];
+} free_tasks[MAX_CPUS];
 
 void iscsi_conn_end(struct iscsi_conn *conn, const char *why)
 {

@@ -1,5 +1,6 @@
 /* Initiator groups: which names are admitted, and from which networks. */
 #include "iscsi/iscsi.h"
+#include "util/parse.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -64,7 +65,7 @@ static bool netmask_parse(const char *text, struct netmask *mask)
 	mask->family = strchr(host, ':') ? AF_INET6 : AF_INET;
 	mask->bits = most = mask->family == AF_INET ? 32 : 128;
 	return inet_pton(mask->family, host, mask->bytes) == 1 &&
-	       (!text[length] || !gyre_parse_uint(text + length + 1, 0, most, &mask->bits, NULL));
+	       (!text[length] || !parse_uint(text + length + 1, 0, most, &mask->bits, NULL));
 }
 
 static bool netmask_has(const char *text, const union sock_address *address)

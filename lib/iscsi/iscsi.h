@@ -5,6 +5,7 @@
 #include "iscsi/pdu.h"
 #include "scsi/scsi.h"
 #include "sock/sock.h"
+#include "util/log.h"
 
 #include <gyre/log.h>
 #include <gyre/rpc.h>
@@ -15,7 +16,7 @@
 #define ISCSI_MAX_BURST	    (1u << 20)
 #define ISCSI_CHAP_TEXT_MAX 255
 
-extern struct gyre_log_flag iscsi_log;
+extern struct log_flag iscsi_log;
 
 /* Every method fails with one code, which is what SPDK's clients expect. */
 #define ISCSI_METHOD(name, function, table, help, ...) \

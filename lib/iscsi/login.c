@@ -233,8 +233,8 @@ static enum iscsi_login_status start_session(struct iscsi_session *session)
 	session->tsih = unused_tsih();
 	session->exchange.reply.tsih = htobe16(session->tsih);
 	session->exchange.outcome = ISCSI_ENTER;
-	gyre_debug(iscsi_log, "connection %u: \"%s\" has logged in to %s", session->id,
-		   session->initiator, target ? target->name : "discovery");
+	log_debug(iscsi_log, "connection %u: \"%s\" has logged in to %s", session->id,
+		  session->initiator, target ? target->name : "discovery");
 	return ISCSI_LOGIN_OK;
 }
 

@@ -1,5 +1,6 @@
 /* The operational keys (RFC 7143, section 13): what each may be, and how it is settled. */
 #include "iscsi/session.h"
+#include "util/parse.h"
 
 #include <string.h>
 
@@ -47,7 +48,7 @@ static bool parse(const struct key *key, const char *text, uint32_t *value)
 	int choice;
 
 	if (!key->choices[0] && !key->choices[1]) {
-		if (gyre_parse_uint(text, key->min, key->max, &number, NULL))
+		if (parse_uint(text, key->min, key->max, &number, NULL))
 			return false;
 		*value = number;
 		return true;

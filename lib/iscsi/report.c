@@ -106,7 +106,7 @@ static int rpc_enable_histogram(struct gyre_call *call, void *arg, struct gyre_e
 
 	if (!target)
 		return -ENODEV;
-	if (args->enable && !(latencies = core_latencies_create(GYRE_HISTOGRAM_GRANULARITY))) {
+	if (args->enable && !(latencies = core_latencies_create(HISTOGRAM_GRANULARITY))) {
 		rc = gyre_fail_nomem(err);
 	} else {
 		latencies = atomic_exchange(&target->latencies, latencies);

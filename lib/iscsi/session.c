@@ -5,7 +5,7 @@
 /* Connections that are logging in or discovering, which anyone who reaches a portal can open. */
 #define MAX_STRANGERS 256
 
-GYRE_LOG_FLAG(iscsi_log, "iscsi")
+LOG_FLAG(iscsi_log, "iscsi")
 
 struct gyre_list iscsi_sessions = GYRE_LIST_INIT(iscsi_sessions);
 uint64_t iscsi_refused_logins;
@@ -56,7 +56,7 @@ void iscsi_session_depart(struct gyre_work *chore)
 	struct iscsi_session *session = gyre_container_of(chore, struct iscsi_session, chore);
 	struct iscsi_conn *conn = iscsi_conn_of(session);
 
-	gyre_debug(iscsi_log, "connection %u of \"%s\" has ended", session->id, session->initiator);
+	log_debug(iscsi_log, "connection %u of \"%s\" has ended", session->id, session->initiator);
 	gyre_list_remove(&session->link);
 	if (session->nexus) {
 		scsi_nexus_destroy(session->nexus);

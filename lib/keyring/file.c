@@ -1,4 +1,6 @@
 /* Reads a key from a file that only this user can reach. */
+#include "keyring/file.h"
+
 #include <ctype.h>
 #include <fcntl.h>
 #include <gyre/keyring.h>
@@ -46,7 +48,7 @@ static int read_text(int fd, const char *path, char *text, struct gyre_error *er
 	return text[0] ? 0 : gyre_fail(err, -EINVAL, "key file %s is empty", path);
 }
 
-int gyre_key_file_read(const char *path, char text[GYRE_KEY_SIZE], struct gyre_error *err)
+int key_file_read(const char *path, char text[GYRE_KEY_SIZE], struct gyre_error *err)
 {
 	/* Opening a FIFO must not wait for a writer. */
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY), rc;

@@ -2,6 +2,8 @@
  * The named keys, and their methods. A key that is removed while in use loses its text but keeps
  * its name, so its users fail closed, and behave the same after a restart from a saved config.
  */
+#include "keyring/file.h"
+
 #include <gyre/keyring.h>
 #include <gyre/object.h>
 #include <gyre/rpc.h>
@@ -149,7 +151,7 @@ static int rpc_add(struct gyre_call *call, void *arg, struct gyre_error *err)
 	if (args->path[0] != '/')
 		return gyre_fail(err, -EPERM, "path must be absolute");
 	token = gyre_blocking_begin();
-	rc = gyre_key_file_read(args->path, text, err);
+	rc = key_file_read(args->path, text, err);
 	gyre_blocking_end(token);
 	if (!rc)
 		rc = key_add(args, text, err);

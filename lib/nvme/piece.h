@@ -2,6 +2,8 @@
 #ifndef NVME_PIECE_H
 #define NVME_PIECE_H
 
+#include "nvme/spec.h"
+
 #include <gyre/nvme.h>
 
 #define NVME_PI_SIZE 8

@@ -1,7 +1,7 @@
 /* NVMe/TCP's way from a configured key, through the retained key, to a TLS identity and key. */
 #include "nvme/key.h"
+#include "nvme/spec.h"
 
-#include <gyre/nvme_spec.h>
 #include <openssl/core_names.h>
 #include <openssl/kdf.h>
 #include <openssl/params.h>

@@ -2,8 +2,9 @@
 #ifndef NVME_TCP_PDU_H
 #define NVME_TCP_PDU_H
 
+#include "nvme/spec.h"
+
 #include <assert.h>
-#include <gyre/nvme_spec.h>
 
 enum tcp_pdu_type {
 	TCP_PDU_IC_REQ = 0,

@@ -6,6 +6,7 @@
 #define NVME_TRANSPORT_H
 
 #include "nvme/piece.h"
+#include "nvme/spec.h"
 #include "sock/sock.h"
 
 /* What two PRP entries cover at any alignment, and is within every MDTS. */

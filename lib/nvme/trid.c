@@ -1,4 +1,6 @@
 /* Transport ids as text. */
+#include "util/parse.h"
+
 #include <gyre/nvme.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,7 +112,7 @@ int gyre_nvme_trid_set(struct gyre_nvme_trid *trid, const char *key, const char 
 					 value);
 		trid->adrfam = number;
 	} else if (strcasecmp(key, "ns") == 0) {
-		if (gyre_parse_uint(value, 1, GYRE_NVME_NSID_ALL - 1, &number, NULL))
+		if (parse_uint(value, 1, GYRE_NVME_NSID_ALL - 1, &number, NULL))
 			return gyre_fail(err, -EINVAL, "ns \"%s\" is not a number from 1 to %u",
 					 value, GYRE_NVME_NSID_ALL - 1);
 		trid->nsid = number;

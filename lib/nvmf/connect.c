@@ -143,9 +143,9 @@ void nvmf_connect_complete(struct nvmf_qpair *qpair)
 		placement_unpick(qpair->core);
 		core->admin_connects++;
 	}
-	gyre_debug(nvmf_log, "%s: controller %u of host %s has queue %u on core %u",
-		   ctrlr->subsystem->options->nqn, ctrlr->cntlid, ctrlr->hostnqn, qpair->qid,
-		   qpair->core);
+	log_debug(nvmf_log, "%s: controller %u of host %s has queue %u on core %u",
+		  ctrlr->subsystem->options->nqn, ctrlr->cntlid, ctrlr->hostnqn, qpair->qid,
+		  qpair->core);
 }
 
 static void put_to_use(struct nvmf_request *request)

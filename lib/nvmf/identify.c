@@ -30,7 +30,7 @@ static void identify_ctrlr(const struct nvmf_ctrlr *ctrlr, struct gyre_nvme_ctrl
 
 	nvmf_pad(data->sn, sizeof(data->sn), subsystem->serial_number);
 	nvmf_pad(data->mn, sizeof(data->mn), subsystem->model_number);
-	nvmf_pad(data->fr, sizeof(data->fr), GYRE_VERSION);
+	nvmf_pad(data->fr, sizeof(data->fr), gyre_version_text());
 	memcpy(data->subnqn, subsystem->nqn, strlen(subsystem->nqn) + 1);
 	data->mdts = __builtin_ctz(options->max_io_size / NVMF_PAGE_SIZE);
 	data->cntlid = ctrlr->cntlid;

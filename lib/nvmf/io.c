@@ -38,9 +38,8 @@ void nvmf_request_complete(struct nvmf_request *request, uint16_t status)
 	if (request->command.flags & GYRE_NVME_FUSE_MASK)
 		nvmf_fused_leave(request);
 	if (status) {
-		gyre_debug(nvmf_log, "queue %u: opcode 0x%02x, NSID %u: %s", qpair->qid,
-			   request->command.opcode, request->command.nsid,
-			   gyre_status_text(status));
+		log_debug(nvmf_log, "queue %u: opcode 0x%02x, NSID %u: %s", qpair->qid,
+			  request->command.opcode, request->command.nsid, gyre_status_text(status));
 		if (!(status & GYRE_STATUS_DNR) && qpair->ctrlr &&
 		    atomic_load(&qpair->ctrlr->retry_delays) && atomic_load(&nvmf_settings.crdt[0]))
 			status |= STATUS_CRD1;

@@ -90,7 +90,7 @@ static uint16_t read_firmware(struct nvmf_request *request)
 {
 	struct gyre_nvme_firmware_log log = { .afi = 1 };
 
-	nvmf_pad(log.frs[0], sizeof(log.frs[0]), GYRE_VERSION);
+	nvmf_pad(log.frs[0], sizeof(log.frs[0]), gyre_version_text());
 	nvmf_log_put(request, 0, &log, sizeof(log));
 	return GYRE_STATUS_SUCCESS;
 }

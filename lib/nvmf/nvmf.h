@@ -63,7 +63,7 @@ struct nvmf_core {
 	uint64_t completed; /* by I/O queues that are gone */
 };
 
-extern struct nvmf_core nvmf_cores[GYRE_MAX_CPUS];
+extern struct nvmf_core nvmf_cores[MAX_CPUS];
 
 struct nvmf_subsystem_options {
 	const char *nqn, *serial_number, *model_number;

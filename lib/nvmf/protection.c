@@ -62,7 +62,7 @@ uint16_t nvmf_protection_apply(const struct nvmf_protection *protection,
 	if (protection->generates && io->op != GYRE_BDEV_READ)
 		gyre_dif_generate(format, &blocks, &protection->tags);
 	else if (protection->tags.checks)
-		return gyre_dif_verify(format, &blocks, &protection->tags, NULL);
+		return gyre_dif_verify(format, &blocks, &protection->tags);
 	return GYRE_STATUS_SUCCESS;
 }
 

@@ -6,7 +6,7 @@
 /* A connection that anyone could have opened gets enough for Connect and authentication. */
 #define STRANGER_SHARE ((size_t)16 << 10)
 
-struct nvmf_core nvmf_cores[GYRE_MAX_CPUS];
+struct nvmf_core nvmf_cores[MAX_CPUS];
 
 static atomic_uint qpair_count;
 

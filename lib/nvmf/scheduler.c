@@ -26,11 +26,11 @@ static struct {
 	struct gyre_timer *timer;
 	struct gyre_work round;
 	atomic_bool round_queued;
-	struct balance_core cores[GYRE_MAX_CPUS];
+	struct balance_core cores[MAX_CPUS];
 	struct sample {
 		uint64_t busy_ns, total_ns;
 		uint64_t work; /* of all of its queues, in the last period */
-	} samples[GYRE_MAX_CPUS];
+	} samples[MAX_CPUS];
 } scheduler;
 
 static struct gyre_list *my_qpairs(void)

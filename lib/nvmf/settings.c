@@ -6,7 +6,7 @@
 
 #define DEFAULT_MAX_SUBSYSTEMS 4096
 
-atomic_bool nvmf_excluded[GYRE_MAX_CPUS];
+atomic_bool nvmf_excluded[MAX_CPUS];
 struct nvmf_settings nvmf_settings = { .max_subsystems = DEFAULT_MAX_SUBSYSTEMS };
 
 struct config_args {
@@ -50,9 +50,9 @@ static int parse_filter(const char *text, unsigned int *filter, struct gyre_erro
 
 static int use_cpus(const char *mask, struct gyre_error *err)
 {
-	bool chosen[GYRE_MAX_CPUS] = { false };
-	struct gyre_cpus cpus;
-	int rc = gyre_cpus_parse(mask, &cpus, err);
+	bool chosen[MAX_CPUS] = { false };
+	struct cpus cpus;
+	int rc = cpus_parse(mask, &cpus, err);
 
 	if (rc)
 		return gyre_fail(err, -EINVAL, "poll_groups_mask: %s", err ? err->message : "");

@@ -2,12 +2,11 @@
 #include "nvme/transport.h"
 #include "nvmf/nvmf.h"
 
-#include <gyre/buffer.h>
 #include <strings.h>
 
 #define MIN_IO_SIZE 8192
 
-GYRE_LOG_FLAG(nvmf_log, "nvmf");
+LOG_FLAG(nvmf_log, "nvmf");
 
 struct transport_args {
 	const char *trtype;
@@ -39,10 +38,10 @@ static const struct gyre_param option_params[] = {
 		   .max = UINT16_MAX - 1),
 	GYRE_PARAM(struct nvmf_transport_options, in_capsule_data_size, "-c",
 		   "The most bytes that a write may send along with its command", .def = 4096,
-		   .max = GYRE_BUFFER_MAX),
+		   .max = BUFFER_MAX),
 	GYRE_PARAM(struct nvmf_transport_options, max_io_size, "-i",
 		   "The most bytes that a command moves: a power of two", .def = 128 << 10,
-		   .min = MIN_IO_SIZE, .max = GYRE_BUFFER_MAX),
+		   .min = MIN_IO_SIZE, .max = BUFFER_MAX),
 	GYRE_PARAM(struct nvmf_transport_options, max_aq_depth, "-a",
 		   "The most entries in an admin queue", .def = 128, .min = 32, .max = 4096),
 	GYRE_PARAM(struct nvmf_transport_options, c2h_success, "!-o !--c2h-success",

@@ -36,8 +36,8 @@ static void close_once_landed(struct tcp_conn *conn)
 		gyre_timer_set(conn->watchdog, gyre_now() + LANDING_POLL_NS);
 		return;
 	}
-	gyre_debug(nvmf_log, "queue %u closed after %u zero-copy sends", conn->qpair.qid,
-		   conn->wire.sender.zerocopy.next_id);
+	log_debug(nvmf_log, "queue %u closed after %u zero-copy sends", conn->qpair.qid,
+		  conn->wire.sender.zerocopy.next_id);
 	gyre_timer_destroy(conn->watchdog);
 	close(conn->wire.fd);
 	nvmf_qpair_let_go(&conn->qpair);

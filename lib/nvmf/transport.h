@@ -5,14 +5,15 @@
 #ifndef NVMF_TRANSPORT_H
 #define NVMF_TRANSPORT_H
 
+#include "env/cpu.h"
+#include "nvme/spec.h"
 #include "serve/placement.h"
 #include "serve/share.h"
+#include "util/log.h"
 
 #include <gyre/bdev.h>
-#include <gyre/buffer.h>
 #include <gyre/list.h>
 #include <gyre/log.h>
-#include <gyre/nvme_spec.h>
 #include <gyre/reactor.h>
 #include <stdatomic.h>
 
@@ -23,7 +24,7 @@ struct nvmf_ns;
 struct nvmf_qpair;
 struct nvmf_request;
 
-extern struct gyre_log_flag nvmf_log;
+extern struct log_flag nvmf_log;
 
 struct nvmf_rdma_options {
 	uint32_t max_srq_depth;
@@ -236,7 +237,7 @@ static inline enum nvmf_direction nvmf_command_direction(const struct gyre_nvme_
 
 /* The cores that poll_groups_mask leaves out. Attach a queue pair where it was picked, or unpick.
  */
-extern atomic_bool nvmf_excluded[GYRE_MAX_CPUS];
+extern atomic_bool nvmf_excluded[MAX_CPUS];
 
 /*
  * The rest is for the queue pair's reactor. A transport attaches each new queue pair, and from

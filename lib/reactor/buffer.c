@@ -3,10 +3,10 @@
  * doubling regions while waiters park, and a region is handed out in order, so that what is never
  * needed never becomes resident.
  */
+#include "reactor/buffer.h"
 #include "reactor/reactor.h"
 #include "util/poison.h"
 
-#include <gyre/buffer.h>
 #include <stdlib.h>
 
 #define SMALLEST_SHIFT	       12
@@ -15,7 +15,7 @@
 #define REGION_MAX	       ((size_t)256 << 20)
 #define DEFAULT_LIMIT_PER_CORE ((uint64_t)256 << 20)
 
-_Static_assert(1U << (SMALLEST_SHIFT + CLASSES - 1) == GYRE_BUFFER_MAX, "a class for every size");
+_Static_assert(1U << (SMALLEST_SHIFT + CLASSES - 1) == BUFFER_MAX, "a class for every size");
 
 struct size_class {
 	void *free; /* each holds the next one's address */
@@ -94,16 +94,16 @@ static size_t growth_of(const struct size_class *bin)
 	return size;
 }
 
-static struct gyre_buffer_waiter *first_waiter(struct size_class *bin)
+static struct buffer_waiter *first_waiter(struct size_class *bin)
 {
 	bool urgent = !gyre_list_empty(&bin->waiters[true]);
 
-	return gyre_list_first(&bin->waiters[urgent], struct gyre_buffer_waiter, link);
+	return gyre_list_first(&bin->waiters[urgent], struct buffer_waiter, link);
 }
 
-static void answer(struct gyre_buffer_waiter *waiter, void *buffer)
+static void answer(struct buffer_waiter *waiter, void *buffer)
 {
-	gyre_buffer_cancel(waiter);
+	buffer_cancel(waiter);
 	waiter->ready(waiter, buffer);
 }
 
@@ -166,7 +166,7 @@ static void serve_waiters(struct gyre_work *work)
 	pool->serve_queued = false;
 	for (struct size_class *bin = pool->classes; bin < pool->classes + CLASSES; bin++) {
 		while (bin->waiting) {
-			struct gyre_buffer_waiter *waiter = first_waiter(bin);
+			struct buffer_waiter *waiter = first_waiter(bin);
 			void *buffer = class_take(bin, waiter->size);
 
 			if (!buffer)
@@ -184,7 +184,7 @@ static void serve_waiters(struct gyre_work *work)
 	}
 }
 
-void *gyre_buffer_get(size_t size)
+void *buffer_get(size_t size)
 {
 	struct pool *pool = this_reactor->pool;
 	struct size_class *bin = &pool->classes[class_of(size)];
@@ -192,7 +192,7 @@ void *gyre_buffer_get(size_t size)
 	return gyre_unlikely(bin->waiting) ? NULL : class_take(bin, size);
 }
 
-void gyre_buffer_put(void *buffer, size_t size)
+void buffer_put(void *buffer, size_t size)
 {
 	struct pool *pool = this_reactor->pool;
 	struct size_class *bin = &pool->classes[class_of(size)];
@@ -206,7 +206,7 @@ void gyre_buffer_put(void *buffer, size_t size)
 		serve_soon();
 }
 
-void gyre_buffer_wait(struct gyre_buffer_waiter *waiter)
+void buffer_wait(struct buffer_waiter *waiter)
 {
 	struct pool *pool = this_reactor->pool;
 	struct size_class *bin = &pool->classes[class_of(waiter->size)];
@@ -219,7 +219,7 @@ void gyre_buffer_wait(struct gyre_buffer_waiter *waiter)
 	serve_soon();
 }
 
-void gyre_buffer_cancel(struct gyre_buffer_waiter *waiter)
+void buffer_cancel(struct buffer_waiter *waiter)
 {
 	struct pool *pool = this_reactor->pool;
 
@@ -227,12 +227,12 @@ void gyre_buffer_cancel(struct gyre_buffer_waiter *waiter)
 	pool->classes[class_of(waiter->size)].waiting--;
 }
 
-void gyre_buffers_set_limit(uint64_t bytes)
+void buffers_set_limit(uint64_t bytes)
 {
 	total_limit = GYRE_MIN(bytes, UINT64_MAX - 1);
 }
 
-void gyre_buffers_get_usage(uint64_t *allocated, uint64_t *in_use)
+void buffers_get_usage(uint64_t *allocated, uint64_t *in_use)
 {
 	struct pool *pool = this_reactor->pool;
 

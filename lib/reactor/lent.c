@@ -7,7 +7,9 @@
 #include "util/timespec.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 /* How often the stand-in looks whether the application still polls. Leaving then costs no wake. */
 #define LOOK_INTERVAL_MS 5
@@ -57,6 +59,47 @@ void gyre_core_leave(void)
 	pthread_mutex_unlock(&loan->turn);
 }
 
+static int open_wait_fd(const struct reactor *reactor)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	int fd = epoll_create1(EPOLL_CLOEXEC), rc;
+
+	if (fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, reactor->wake_fd, &event) &&
+	    !epoll_ctl(fd, EPOLL_CTL_ADD, reactor->pollers.epoll_fd, &event))
+		return fd;
+	rc = -errno;
+	if (fd >= 0)
+		close(fd);
+	return rc;
+}
+
+int gyre_core_prepare_wait(uint64_t *deadline)
+{
+	struct reactor *reactor = this_reactor;
+	struct loan *loan = &reactor->loan;
+
+	*deadline = 0;
+	if (loan->wait_fd < 0)
+		loan->wait_fd = open_wait_fd(reactor);
+	if (loan->wait_fd < 0 || reactor->poll || !reactor_is_idle(reactor))
+		return loan->wait_fd;
+	loan->armed = true;
+	reactor->asleep = true;
+	if (gyre_inbox_is_empty(&reactor->mail))
+		*deadline = reactor->timers.earliest;
+	return loan->wait_fd;
+}
+
+static void end_wait(struct reactor *reactor)
+{
+	eventfd_t count;
+
+	reactor->loan.armed = false;
+	reactor->asleep = false;
+	eventfd_read(reactor->wake_fd, &count);
+	reactor->pollers.next_epoll = 0;
+}
+
 void gyre_core_poll(uint64_t deadline)
 {
 	struct reactor *reactor = this_reactor;
@@ -64,6 +107,8 @@ void gyre_core_poll(uint64_t deadline)
 	unsigned int polls = atomic_load_explicit(&loan->polls, memory_order_relaxed);
 
 	atomic_store_explicit(&loan->polls, polls + 1, memory_order_relaxed);
+	if (gyre_unlikely(loan->armed))
+		end_wait(reactor);
 	loan->between_passes = false;
 	reactor->now = gyre_clock();
 	if (reactor_step(reactor) && !reactor->poll)
@@ -112,6 +157,16 @@ static void leave_and_watch(struct reactor *reactor)
 		ppoll(fds, GYRE_ARRAY_SIZE(fds), deadline == GYRE_NEVER ? NULL : &timeout, NULL);
 }
 
+/* An application that has the turn and does not poll is asleep, so this sleeps until it leaves. */
+static bool try_turn(struct loan *loan)
+{
+	if (!pthread_mutex_trylock(&loan->turn))
+		return true;
+	pthread_mutex_lock(&loan->turn);
+	pthread_mutex_unlock(&loan->turn);
+	return false;
+}
+
 void stand_in_run(struct reactor *reactor)
 {
 	struct loan *loan = &reactor->loan;
@@ -121,7 +176,7 @@ void stand_in_run(struct reactor *reactor)
 		unsigned int polls = atomic_load_explicit(&loan->polls, memory_order_relaxed);
 		bool idle;
 
-		if (polls != seen || loan->waiting || pthread_mutex_trylock(&loan->turn)) {
+		if (polls != seen || loan->waiting || !try_turn(loan)) {
 			seen = polls;
 			poll(NULL, 0, LOOK_INTERVAL_MS);
 			continue;

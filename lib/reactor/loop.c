@@ -100,6 +100,13 @@ void reactor_sleep(struct reactor *reactor, uint64_t until)
 	reactor->now = gyre_clock();
 }
 
+bool reactor_is_idle(const struct reactor *reactor)
+{
+	return reactor->now - reactor->last_work > SPIN_NS &&
+	       gyre_list_empty(&reactor->pollers.awake) && !reactor->deferred.head &&
+	       !reactor->flushes.head;
+}
+
 bool reactor_step(struct reactor *reactor)
 {
 	uint64_t began = reactor->now, busy_ns;
@@ -107,9 +114,7 @@ bool reactor_step(struct reactor *reactor)
 
 	reactor->now = gyre_clock();
 	if (!worked)
-		return reactor->now - reactor->last_work > SPIN_NS &&
-		       gyre_list_empty(&reactor->pollers.awake) && !reactor->deferred.head &&
-		       !reactor->flushes.head;
+		return reactor_is_idle(reactor);
 	reactor->last_work = reactor->now;
 	/* Other busy pollers linger, which keeps the core awake, unless they are too many. */
 	if (gyre_unlikely(reactor->lull) && reactor->now >= reactor->pollers.crowded_until)

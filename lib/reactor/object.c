@@ -1,4 +1,5 @@
 /* The registry of named objects, and their life cycle. */
+#include "reactor/object.h"
 #include "reactor/reactor.h"
 
 #include <gyre/log.h>
@@ -231,7 +232,7 @@ void *gyre_object_owner(const struct gyre_object *object)
 	return object->owner;
 }
 
-const struct gyre_object_class *gyre_object_get_class(const struct gyre_object *object)
+const struct gyre_object_class *object_get_class(const struct gyre_object *object)
 {
 	return object->cls;
 }

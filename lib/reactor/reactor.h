@@ -2,6 +2,8 @@
 #ifndef REACTOR_REACTOR_H
 #define REACTOR_REACTOR_H
 
+#include "env/cpu.h"
+
 #include <gyre/control.h>
 #include <gyre/list.h>
 #include <pthread.h>
@@ -32,7 +34,9 @@ struct loan {
 	pthread_mutex_t turn; /* held by the thread that is the reactor */
 	bool between_passes;  /* the application's own code is running, not a callback */
 	bool watched;	      /* the stand-in sleeps until there is work, or until recall_fd */
+	bool armed;	      /* the application may be asleep on wait_fd */
 	int recall_fd;
+	int wait_fd; /* made on demand, since an epoll set within another taxes each wake */
 	_Atomic unsigned int polls,
 		waiting; /* of the application: its passes, and threads at turn */
 };
@@ -62,7 +66,7 @@ struct reactor {
 
 /* The calling thread's reactor, or NULL. */
 extern __thread struct reactor *this_reactor;
-extern struct reactor *reactors[GYRE_MAX_CPUS];
+extern struct reactor *reactors[MAX_CPUS];
 
 /* Says that no more work will follow this pass's before a timer does. Reactor only. */
 static inline void reactor_expect_lull(void)
@@ -73,6 +77,8 @@ static inline void reactor_expect_lull(void)
 void reactor_run(struct reactor *reactor);
 /* Runs one pass, from reactor->now, and moves that on. Returns whether it is time to sleep. */
 bool reactor_step(struct reactor *reactor);
+/* Whether it has spun long enough, and only a descriptor, a timer or mail can bring more work. */
+bool reactor_is_idle(const struct reactor *reactor);
 /* Returns when there is work, and by until at the latest. */
 void reactor_sleep(struct reactor *reactor, uint64_t until);
 

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 /* Never freed, nor their wake_fd closed: a sender touches both after its work may have run. */
-struct reactor *reactors[GYRE_MAX_CPUS];
+struct reactor *reactors[MAX_CPUS];
 static _Atomic unsigned int core_count;
 static bool changing;
 
@@ -63,7 +63,7 @@ static int settle(void *err)
 		snprintf(name, sizeof(name), "reactor_%u", this_reactor->cpu);
 	pthread_setname_np(pthread_self(), name);
 	this_reactor->tid = gettid();
-	return this_reactor->lent ? 0 : gyre_cpu_pin(this_reactor->cpu, err);
+	return this_reactor->lent ? 0 : cpu_pin(this_reactor->cpu, err);
 }
 
 static int ask_to_stop(void *unused)
@@ -80,6 +80,8 @@ static void reactor_release(struct reactor *reactor)
 		close(reactor->pollers.epoll_fd);
 	if (reactor->loan.recall_fd >= 0)
 		close(reactor->loan.recall_fd);
+	if (reactor->loan.wait_fd >= 0)
+		close(reactor->loan.wait_fd);
 }
 
 static void reactor_stop(struct reactor *reactor)
@@ -121,7 +123,8 @@ static int reactor_equip(struct reactor *reactor, struct gyre_error *err)
 	reactor->busy_ns = 0;
 	reactor->deferred = reactor->flushes = (struct gyre_work_queue){ 0 };
 	reactor->timers = (struct timer_heap){ .earliest = GYRE_NEVER };
-	reactor->loan = (struct loan){ .turn = PTHREAD_MUTEX_INITIALIZER, .recall_fd = -1 };
+	reactor->loan =
+		(struct loan){ .turn = PTHREAD_MUTEX_INITIALIZER, .recall_fd = -1, .wait_fd = -1 };
 	reactor->pool = buffer_pool_create(reactor);
 	reactor->pollers = (struct poller_set){ .epoll_fd = epoll_create1(EPOLL_CLOEXEC) };
 	if (reactor->pollers.epoll_fd < 0)
@@ -136,7 +139,7 @@ static int reactor_equip(struct reactor *reactor, struct gyre_error *err)
 }
 
 /* The cores that come after the last of cpus are lent. */
-static int reactor_start(unsigned int core, const struct gyre_cpus *cpus, bool poll,
+static int reactor_start(unsigned int core, const struct cpus *cpus, bool poll,
 			 struct gyre_error *err)
 {
 	struct reactor *reactor;
@@ -170,7 +173,7 @@ int gyre_reactors_start(const struct gyre_reactor_options *options, struct gyre_
 {
 	GYRE_CONTROL_CALL(err);
 	struct gyre_reactor_options chosen = { .size = sizeof(chosen) };
-	struct gyre_cpus cpus = { 0 };
+	struct cpus cpus = { 0 };
 	unsigned int started = 0;
 	int rc = 0;
 
@@ -180,10 +183,10 @@ int gyre_reactors_start(const struct gyre_reactor_options *options, struct gyre_
 		return gyre_fail(err, -EALREADY, "the reactors are running already");
 	sized_copy(&chosen, options);
 	if (chosen.cpus || !chosen.lent)
-		rc = gyre_cpus_parse(chosen.cpus, &cpus, err);
-	if (!rc && chosen.lent > GYRE_MAX_CPUS - cpus.count)
+		rc = cpus_parse(chosen.cpus, &cpus, err);
+	if (!rc && chosen.lent > MAX_CPUS - cpus.count)
 		rc = gyre_fail(err, -EINVAL, "%u pinned and %u lent cores are more than %u",
-			       cpus.count, chosen.lent, GYRE_MAX_CPUS);
+			       cpus.count, chosen.lent, MAX_CPUS);
 	if (!rc)
 		rc = tasks_prepare(err);
 	if (rc)

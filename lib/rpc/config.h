@@ -42,4 +42,7 @@ bool config_is_ini(const char *text);
 /* Reads a file, and converts it from UTF-16 if need be. Free text->data whatever the result. */
 int config_read_file(const char *path, struct bytes *text, struct gyre_error *err);
 
+/* Writes the config file that recreates what exists now. Control call. */
+void config_save(struct gyre_json_writer *writer);
+
 #endif

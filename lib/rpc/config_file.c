@@ -70,7 +70,7 @@ static bool convert_utf16(struct bytes *text, size_t high)
 int config_read_file(const char *path, struct bytes *text, struct gyre_error *err)
 {
 	unsigned int token = gyre_blocking_begin();
-	int rc = bytes_read_file(text, "config file", path, GYRE_JSON_MAX_SIZE, err);
+	int rc = bytes_read_file(text, "config file", path, JSON_MAX_SIZE, err);
 	bool big, little;
 
 	gyre_blocking_end(token);

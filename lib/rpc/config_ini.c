@@ -1,5 +1,6 @@
 /* The older INI form of a config file. Each line becomes the call that replaced it. */
 #include "config.h"
+#include "util/parse.h"
 
 #include <ctype.h>
 #include <gyre/log.h>
@@ -39,7 +40,7 @@ struct directive {
 static int get_number(struct reader *reader, unsigned int word, uint64_t min, uint64_t max,
 		      uint64_t *number)
 {
-	if (gyre_parse_uint(reader->words[word], min, max, number, reader->err))
+	if (parse_uint(reader->words[word], min, max, number, reader->err))
 		return fail(reader, "%s: %s", reader->words[0], reader->err->message);
 	return 0;
 }

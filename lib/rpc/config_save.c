@@ -1,5 +1,6 @@
 /* Config sections, and writing the calls that recreate each of them. */
 #include "config.h"
+#include "reactor/object.h"
 
 #include <gyre/object.h>
 #include <string.h>
@@ -52,7 +53,7 @@ static const char *section_next(const char *previous)
 	while ((method = method_next(method)))
 		consider(method->options_section, previous, &best);
 	while ((object = gyre_object_next(NULL, object)))
-		consider(gyre_object_get_class(object)->section, previous, &best);
+		consider(object_get_class(object)->section, previous, &best);
 	return best;
 }
 
@@ -62,7 +63,7 @@ static void section_save_calls(struct gyre_json_writer *writer, const char *sect
 
 	options_save(writer, section);
 	while ((object = gyre_object_next(NULL, object))) {
-		const struct gyre_object_class *cls = gyre_object_get_class(object);
+		const struct gyre_object_class *cls = object_get_class(object);
 
 		if (cls->save && cls->section && !strcmp(cls->section, section) &&
 		    !gyre_object_is_dying(object))
@@ -99,7 +100,7 @@ void gyre_rpc_save_call(struct gyre_json_writer *writer, const char *method, con
 	gyre_json_end(writer);
 }
 
-void gyre_config_save(struct gyre_json_writer *writer)
+void config_save(struct gyre_json_writer *writer)
 {
 	GYRE_CONTROL_SCOPE;
 
@@ -117,7 +118,7 @@ void gyre_config_save(struct gyre_json_writer *writer)
 
 static int rpc_save(struct gyre_call *call, void *args, struct gyre_error *err)
 {
-	gyre_config_save(gyre_call_result(call));
+	config_save(gyre_call_result(call));
 	return 0;
 }
 

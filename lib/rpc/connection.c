@@ -142,7 +142,7 @@ static const char *serve_input(struct connection *connection)
 		}
 		if (between && *byte != '{' && *byte != '[')
 			return "a request must start with { or [";
-		if (size > GYRE_JSON_MAX_SIZE)
+		if (size > JSON_MAX_SIZE)
 			return "the request is over the limit of 16 MiB";
 		fault = json_scan(scanner, byte);
 		if (fault)

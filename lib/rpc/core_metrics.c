@@ -13,7 +13,7 @@ static const struct metric pollers = { "gyre_core_pollers",
 
 static void collect(struct metrics *out)
 {
-	metrics_put(out, &build, METRIC_LABELS("version", GYRE_VERSION), 1);
+	metrics_put(out, &build, METRIC_LABELS("version", gyre_version_text()), 1);
 	for (unsigned int core = 0; core < gyre_core_count(); core++) {
 		struct gyre_core_info info = { .size = sizeof(info) };
 		char index[12], cpu[12];

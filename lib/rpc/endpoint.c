@@ -1,5 +1,6 @@
 /* The RPC server's listening socket: a file that only its owner can use, or a TCP port. */
 #include "server.h"
+#include "util/parse.h"
 
 #include <gyre/log.h>
 #include <netdb.h>
@@ -101,7 +102,7 @@ int endpoint_bind_port(struct endpoint *endpoint, const char *protocol, const ch
 	char host[256];
 	uint64_t port;
 
-	if (colon == address || gyre_parse_uint(colon + 1, 1, UINT16_MAX, &port, NULL))
+	if (colon == address || parse_uint(colon + 1, 1, UINT16_MAX, &port, NULL))
 		return gyre_fail(err, -EINVAL,
 				 "the %s address %s must be HOST:PORT with a port from 1 to 65535",
 				 protocol, address);

@@ -1,8 +1,10 @@
 /* The methods that describe the process and its reactors. */
+#include "env/cpu.h"
 #include "method.h"
+#include "reactor/buffer.h"
 #include "reactor/core_info.h"
+#include "util/parse.h"
 
-#include <gyre/buffer.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,14 +21,14 @@ static int rpc_get_version(struct gyre_call *call, void *args, struct gyre_error
 
 	gyre_json_begin_object(result, NULL);
 	gyre_json_printf(result, "version", "SPDK v%d.%02d compatible, Gyre %s", INTERFACE_MAJOR,
-			 INTERFACE_MINOR, GYRE_VERSION);
+			 INTERFACE_MINOR, gyre_version_text());
 	gyre_json_begin_object(result, "fields");
 	gyre_json_uint(result, "major", INTERFACE_MAJOR);
 	gyre_json_uint(result, "minor", INTERFACE_MINOR);
 	gyre_json_uint(result, "patch", 0);
 	gyre_json_string(result, "suffix", "");
 	gyre_json_string(result, "commit", "");
-	gyre_json_string(result, "gyre", GYRE_VERSION);
+	gyre_json_string(result, "gyre", gyre_version_text());
 	gyre_json_end(result);
 	gyre_json_end(result);
 	return 0;
@@ -58,7 +60,7 @@ static int rpc_kill(struct gyre_call *call, void *args, struct gyre_error *err)
 	const char *name = ((struct kill_args *)args)->sig_name;
 	uint64_t number;
 
-	if (gyre_parse_uint(name, 0, NSIG, &number, NULL))
+	if (parse_uint(name, 0, NSIG, &number, NULL))
 		number = 0;
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(signals); i++) {
 		if (number != signals[i].number && strcasecmp(name, signals[i].name) &&
@@ -80,7 +82,7 @@ GYRE_METHOD(spdk_kill_instance, rpc_kill, kill_params, "Sends the program a sign
 /* Clients know of threads that run on reactors. Here each reactor is its own single thread. */
 static void write_thread(struct gyre_json_writer *result, unsigned int core, unsigned int cpu)
 {
-	char mask[GYRE_MAX_CPUS / 4 + 1] = "";
+	char mask[MAX_CPUS / 4 + 1] = "";
 
 	memset(mask, '0', cpu / 4 + 1);
 	mask[0] = "1248"[cpu % 4];
@@ -163,7 +165,7 @@ static int read_pool_usage(void *arg)
 {
 	struct pool_usage *usage = arg;
 
-	gyre_buffers_get_usage(&usage->allocated, &usage->in_use);
+	buffers_get_usage(&usage->allocated, &usage->in_use);
 	return 0;
 }
 

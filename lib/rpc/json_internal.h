@@ -6,6 +6,9 @@
 
 GYRE_BEGIN_DECLS
 
+#define JSON_MAX_SIZE  (16u << 20)
+#define JSON_MAX_DEPTH 64
+
 /* A parsed value takes far more memory than its text, so their number has a limit of its own. */
 #define JSON_MAX_VALUES (1u << 20)
 

@@ -230,7 +230,7 @@ int gyre_json_parse(const char *text, size_t size, gyre_json **value, gyre_error
 	std::string copy;
 	int rc;
 
-	if (size > GYRE_JSON_MAX_SIZE)
+	if (size > JSON_MAX_SIZE)
 		return gyre_fail(err, -EINVAL, "1:1: %zu bytes are over the limit of 16 MiB", size);
 	try {
 		root = static_cast<gyre_json *>(checked(calloc(1, sizeof(*root))));

@@ -23,7 +23,7 @@ static const char *scan_plain(struct json_scanner *scanner, char *byte)
 		break;
 	case '{':
 	case '[':
-		if (++scanner->depth > GYRE_JSON_MAX_DEPTH)
+		if (++scanner->depth > JSON_MAX_DEPTH)
 			return "nested more deeply than the limit of 64 levels";
 		__attribute__((fallthrough));
 	case ',':

@@ -16,7 +16,7 @@ struct gyre_json_writer {
 	bool for_state;
 	bool has_value; /* at the current level */
 	unsigned int depth;
-	char closers[GYRE_JSON_MAX_DEPTH];
+	char closers[JSON_MAX_DEPTH];
 };
 
 bool bytes_reserve(struct bytes *bytes, size_t more)
@@ -106,7 +106,7 @@ static void begin(struct gyre_json_writer *writer, const char *key, const char b
 {
 	if (!start_value(writer, key))
 		return;
-	if (writer->depth == GYRE_JSON_MAX_DEPTH) {
+	if (writer->depth == JSON_MAX_DEPTH) {
 		writer->failed = true;
 		return;
 	}

@@ -1,4 +1,6 @@
 /* The methods that control logging. */
+#include "util/log.h"
+
 #include <gyre/log.h>
 #include <gyre/rpc.h>
 
@@ -25,7 +27,7 @@ static int set_level(enum gyre_log_sink sink, const struct level_args *args)
 static int get_level(enum gyre_log_sink sink, struct gyre_call *call)
 {
 	gyre_json_string(gyre_call_result(call), NULL,
-			 levels[gyre_log_get_level(sink) - GYRE_LOG_DISABLED]);
+			 levels[log_get_level(sink) - GYRE_LOG_DISABLED]);
 	return 0;
 }
 
@@ -70,12 +72,12 @@ static const struct gyre_param flag_params[] = {
 
 static int rpc_set_flag(struct gyre_call *call, void *args, struct gyre_error *err)
 {
-	return gyre_log_set_flag(((struct flag_args *)args)->flag, true, err);
+	return log_set_flag(((struct flag_args *)args)->flag, true, err);
 }
 
 static int rpc_clear_flag(struct gyre_call *call, void *args, struct gyre_error *err)
 {
-	return gyre_log_set_flag(((struct flag_args *)args)->flag, false, err);
+	return log_set_flag(((struct flag_args *)args)->flag, false, err);
 }
 
 static int rpc_get_flags(struct gyre_call *call, void *args, struct gyre_error *err)
@@ -83,7 +85,7 @@ static int rpc_get_flags(struct gyre_call *call, void *args, struct gyre_error *
 	struct gyre_json_writer *result = gyre_call_result(call);
 
 	gyre_json_begin_object(result, NULL);
-	for (const struct gyre_log_flag *flag = gyre_log_flags(); flag; flag = flag->next)
+	for (const struct log_flag *flag = log_flags(); flag; flag = flag->next)
 		gyre_json_bool(result, flag->name,
 			       __atomic_load_n(&flag->enabled, __ATOMIC_RELAXED));
 	gyre_json_end(result);

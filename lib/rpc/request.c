@@ -1,11 +1,12 @@
 /* JSON-RPC 2.0: requests, notifications and batches, and the replies to them. */
 #include "server.h"
+#include "util/log.h"
 
 #include <gyre/log.h>
 #include <stdlib.h>
 #include <string.h>
 
-static GYRE_LOG_FLAG(rpc_log, "rpc");
+static LOG_FLAG(rpc_log, "rpc");
 
 static struct gyre_json_writer *reply_begin(const struct gyre_json *id)
 {
@@ -86,7 +87,7 @@ static char *request_call(const struct gyre_json *request, const struct policy *
 	rc = method ? method_call(method, gyre_json_get(request, "params"), &call, &err) : -ENOSYS;
 	gyre_control_unlock();
 
-	gyre_debug(rpc_log, "rpc %.100s: %s", name, rc ? err.message : "done");
+	log_debug(rpc_log, "rpc %.100s: %s", name, rc ? err.message : "done");
 	if (rc && !id)
 		gyre_log_limited(GYRE_LOG_WARNING, "a notification failed: %s", err.message);
 

@@ -1,5 +1,6 @@
 /* The methods describe themselves, for rpc.py, the reference page and other clients. */
 #include "method.h"
+#include "rpc/program.h"
 
 #include <string.h>
 
@@ -93,7 +94,7 @@ static void write_params(struct gyre_json_writer *writer, const char *key,
 	gyre_json_end(writer);
 }
 
-void gyre_rpc_write_schema(struct gyre_json_writer *writer)
+void rpc_write_schema(struct gyre_json_writer *writer)
 {
 	static const char *const prints[] = { "nothing", "json", "text" };
 	const struct gyre_method *method = NULL;
@@ -114,7 +115,7 @@ void gyre_rpc_write_schema(struct gyre_json_writer *writer)
 
 static int rpc_schema(struct gyre_call *call, void *args, struct gyre_error *err)
 {
-	gyre_rpc_write_schema(gyre_call_result(call));
+	rpc_write_schema(gyre_call_result(call));
 	return 0;
 }
 

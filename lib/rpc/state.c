@@ -3,6 +3,7 @@
 #include "config.h"
 #include "metrics.h"
 #include "reactor/reactor.h"
+#include "rpc/program.h"
 
 #include <gyre/log.h>
 #include <stdlib.h>
@@ -149,7 +150,7 @@ const char *state_save_failure(void)
 	return state.failure.code ? state.failure.message : NULL;
 }
 
-int gyre_state_open(const char *path, bool *exists, struct gyre_error *err)
+int state_open(const char *path, bool *exists, struct gyre_error *err)
 {
 	struct gyre_error cause;
 	unsigned int token;
@@ -166,21 +167,21 @@ int gyre_state_open(const char *path, bool *exists, struct gyre_error *err)
 	if (!rc && state.durable)
 		rc = pending_parse(state.file.path, state.durable, &cause);
 	if (rc) {
-		gyre_state_close();
+		state_close();
 		return gyre_fail(err, rc, "%s", cause.message);
 	}
 	*exists = state.durable;
 	return 0;
 }
 
-int gyre_state_start(struct gyre_error *err)
+int state_start(struct gyre_error *err)
 {
 	bool is_new;
 	int rc;
 	GYRE_CONTROL_CALL(err);
 
 	if (state.phase != STATE_OPEN)
-		return gyre_fail(err, -EINVAL, "call gyre_state_open first, and this only once");
+		return gyre_fail(err, -EINVAL, "call state_open first, and this only once");
 	is_new = !state.durable;
 	state.phase = STATE_RESTORING;
 	pending_replay();
@@ -193,7 +194,7 @@ int gyre_state_start(struct gyre_error *err)
 	return rc;
 }
 
-void gyre_state_close(void)
+void state_close(void)
 {
 	GYRE_CONTROL_SCOPE;
 

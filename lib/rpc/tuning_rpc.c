@@ -1,7 +1,6 @@
 /* The options of SPDK's buffer and accelerator layers, which every saved config holds. */
 #include "method.h"
-
-#include <gyre/buffer.h>
+#include "reactor/buffer.h"
 
 struct iobuf_args {
 	uint32_t small_pool_count, large_pool_count, small_bufsize, large_bufsize;
@@ -24,8 +23,8 @@ static int rpc_set_iobuf(struct gyre_call *call, void *args, struct gyre_error *
 {
 	const struct iobuf_args *pools = args;
 
-	gyre_buffers_set_limit((uint64_t)pools->small_pool_count * pools->small_bufsize +
-			       (uint64_t)pools->large_pool_count * pools->large_bufsize);
+	buffers_set_limit((uint64_t)pools->small_pool_count * pools->small_bufsize +
+			  (uint64_t)pools->large_pool_count * pools->large_bufsize);
 	return 0;
 }
 

@@ -7,8 +7,9 @@
 #ifndef SCSI_SCSI_H
 #define SCSI_SCSI_H
 
+#include "reactor/buffer.h"
+
 #include <gyre/bdev.h>
-#include <gyre/buffer.h>
 
 #define SCSI_MAX_LUNS	  256
 #define SCSI_NO_LUN	  SCSI_MAX_LUNS /* an address at which there is never a logical unit */
@@ -153,7 +154,7 @@ struct scsi_task {
 	uint64_t next, end, information;
 	struct iovec scratch, parts[2];
 	struct gyre_bdev_request compare;
-	struct gyre_buffer_waiter waiter;
+	struct buffer_waiter waiter;
 };
 
 /* The task functions are for a reactor, and the same one from prepare to done. */

@@ -62,7 +62,7 @@ void scsi_submit_pair(struct scsi_task *task, struct scsi_lun *lun, scsi_step *o
 	gyre_bdev_compare_and_write(lun->handle, &task->compare, &task->io);
 }
 
-static void scratch_ready(struct gyre_buffer_waiter *waiter, void *buffer)
+static void scratch_ready(struct buffer_waiter *waiter, void *buffer)
 {
 	struct scsi_task *task = gyre_container_of(waiter, struct scsi_task, waiter);
 
@@ -76,16 +76,16 @@ static void scratch_ready(struct gyre_buffer_waiter *waiter, void *buffer)
 static void scratch_get(struct gyre_work *work)
 {
 	struct scsi_task *task = gyre_container_of(work, struct scsi_task, io.work);
-	void *buffer = gyre_buffer_get(task->scratch.iov_len);
+	void *buffer = buffer_get(task->scratch.iov_len);
 
 	/* Urgent, or tasks that hold the whole pool as their data could wait for each other. */
-	task->waiter = (struct gyre_buffer_waiter){ .ready = scratch_ready,
-						    .size = task->scratch.iov_len,
-						    .urgent = true };
+	task->waiter = (struct buffer_waiter){ .ready = scratch_ready,
+					       .size = task->scratch.iov_len,
+					       .urgent = true };
 	if (buffer)
 		scratch_ready(&task->waiter, buffer);
 	else
-		gyre_buffer_wait(&task->waiter);
+		buffer_wait(&task->waiter);
 }
 
 /* The pool's limit does not bind an urgent wait, so a nexus has one of its own. */
@@ -113,7 +113,7 @@ uint32_t scsi_with_scratch(struct scsi_task *task, size_t size, scsi_step *then)
 void scsi_scratch_put(struct scsi_task *task)
 {
 	if (task->scratch.iov_base)
-		gyre_buffer_put(task->scratch.iov_base, task->scratch.iov_len);
+		buffer_put(task->scratch.iov_base, task->scratch.iov_len);
 	task->nexus->scratch_bytes -= task->scratch.iov_len;
 	scratch_admit(task->nexus);
 }

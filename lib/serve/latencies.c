@@ -14,9 +14,9 @@ struct core_latencies *core_latencies_create(unsigned int granularity)
 	if (!made)
 		return NULL;
 	made->count = count;
-	rc = gyre_histogram_init(&made->sum, granularity, NULL);
+	rc = histogram_init(&made->sum, granularity, NULL);
 	for (unsigned int core = 0; core < count && !rc; core++)
-		rc = gyre_histogram_init(&made->cores[core], granularity, NULL);
+		rc = histogram_init(&made->cores[core], granularity, NULL);
 	if (!rc)
 		return made;
 	core_latencies_free(made);
@@ -27,9 +27,9 @@ void core_latencies_free(struct core_latencies *latencies)
 {
 	if (!latencies)
 		return;
-	gyre_histogram_destroy(&latencies->sum);
+	histogram_destroy(&latencies->sum);
 	for (unsigned int core = 0; core < latencies->count; core++)
-		gyre_histogram_destroy(&latencies->cores[core]);
+		histogram_destroy(&latencies->cores[core]);
 	free(latencies);
 }
 
@@ -37,7 +37,7 @@ static int add_core(void *arg)
 {
 	struct core_latencies *latencies = arg;
 
-	gyre_histogram_merge(&latencies->sum, &latencies->cores[gyre_core_current()]);
+	histogram_merge(&latencies->sum, &latencies->cores[gyre_core_current()]);
 	return 0;
 }
 
@@ -58,7 +58,7 @@ int core_latencies_write(struct core_latencies *latencies, uint64_t min_ns, uint
 	uint64_t *counts = latencies->sum.counts;
 	char *text;
 
-	gyre_histogram_reset(&latencies->sum);
+	histogram_reset(&latencies->sum);
 	gyre_run_on_all(add_core, latencies);
 	for (uint32_t i = 0; i < latencies->sum.buckets; i++)
 		if (i < first || i > last)

@@ -2,13 +2,14 @@
 #ifndef SERVE_LATENCIES_H
 #define SERVE_LATENCIES_H
 
-#include <gyre/histogram.h>
+#include "util/histogram.h"
+
 #include <gyre/json.h>
 #include <gyre/reactor.h>
 
 struct core_latencies {
 	unsigned int count;
-	struct gyre_histogram sum, cores[];
+	struct histogram sum, cores[];
 };
 
 /* NULL if there is no memory. */
@@ -19,7 +20,7 @@ void core_latencies_free(struct core_latencies *latencies);
 /* Reactor only. */
 static inline void core_latencies_tally(struct core_latencies *latencies, uint64_t ns)
 {
-	gyre_histogram_tally(&latencies->cores[gyre_core_current()], ns, 1);
+	histogram_tally(&latencies->cores[gyre_core_current()], ns, 1);
 }
 
 /* What lies outside the bounds shares the first or last bucket; a max of 0 is none. Waits. */

@@ -1,5 +1,6 @@
 /* Which core takes a new connection. */
 #include "serve/placement.h"
+#include "env/cpu.h"
 #include "reactor/core_info.h"
 
 #include <gyre/reactor.h>
@@ -11,7 +12,7 @@
 #define GROUPS	      256
 
 /* Connections that carry I/O or may come to. */
-static atomic_uint loads[GYRE_MAX_CPUS];
+static atomic_uint loads[MAX_CPUS];
 
 static bool takes_connections(const atomic_bool *excluded, unsigned int core)
 {

@@ -21,7 +21,7 @@ void *share_allocate(enum share_memory kind, size_t size)
 	void *memory;
 
 	if (kind == SHARE_POOL)
-		return gyre_buffer_get(size);
+		return buffer_get(size);
 	return posix_memalign(&memory, PAGE, size) ? NULL : memory;
 }
 
@@ -30,7 +30,7 @@ void share_release(struct share *share, enum share_memory kind, const struct iov
 	if (kind == SHARE_NONE)
 		return;
 	if (kind == SHARE_POOL)
-		gyre_buffer_put(data->iov_base, data->iov_len);
+		buffer_put(data->iov_base, data->iov_len);
 	else if (kind == SHARE_LOAN)
 		share->loans--;
 	else
@@ -63,7 +63,7 @@ static struct gyre_list *take_first(struct share *share)
 	return link;
 }
 
-static void buffer_ready(struct gyre_buffer_waiter *waiter, void *buffer)
+static void buffer_ready(struct buffer_waiter *waiter, void *buffer)
 {
 	struct share *share = gyre_container_of(waiter, struct share, waiter);
 
@@ -75,7 +75,7 @@ static void buffer_ready(struct gyre_buffer_waiter *waiter, void *buffer)
 static void stop_waiting(struct share *share)
 {
 	if (share->waiter.size)
-		gyre_buffer_cancel(&share->waiter);
+		buffer_cancel(&share->waiter);
 	share->waiter.size = 0;
 }
 
@@ -98,7 +98,7 @@ void share_admit(struct share *share)
 			share->waiter.ready = buffer_ready;
 			share->waiter.size = size;
 			share->waiter.urgent = !share->held;
-			gyre_buffer_wait(&share->waiter);
+			buffer_wait(&share->waiter);
 		}
 		return;
 	}

@@ -5,9 +5,9 @@
 #ifndef SERVE_SHARE_H
 #define SERVE_SHARE_H
 
+#include "reactor/buffer.h"
 #include "util/poison.h"
 
-#include <gyre/buffer.h>
 #include <stdlib.h>
 #include <sys/uio.h>
 
@@ -33,12 +33,12 @@ struct share_ops {
 };
 
 struct share {
-	struct gyre_list **cache;	  /* the top of its core's free requests */
-	size_t held, limit;		  /* bytes of buffers and loans */
-	uint32_t requests, loans;	  /* wherever they are */
-	struct gyre_list waiting;	  /* those without a buffer, oldest first */
-	struct gyre_buffer_waiter waiter; /* for the first of them, if its size is not 0 */
-	bool paused;			  /* nothing gets a buffer */
+	struct gyre_list **cache;    /* the top of its core's free requests */
+	size_t held, limit;	     /* bytes of buffers and loans */
+	uint32_t requests, loans;    /* wherever they are */
+	struct gyre_list waiting;    /* those without a buffer, oldest first */
+	struct buffer_waiter waiter; /* for the first of them, if its size is not 0 */
+	bool paused;		     /* nothing gets a buffer */
 	const struct share_ops *ops;
 };
 

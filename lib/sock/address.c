@@ -1,5 +1,6 @@
 /* Socket addresses: resolving, printing and comparing them. */
 #include "sock/sock.h"
+#include "util/parse.h"
 
 #include <netdb.h>
 #include <stdio.h>
@@ -14,7 +15,7 @@ int sock_resolve(const char *host, const char *port, int family, union sock_addr
 	uint64_t number;
 	int rc;
 
-	if (gyre_parse_uint(port, 0, UINT16_MAX, &number, NULL))
+	if (parse_uint(port, 0, UINT16_MAX, &number, NULL))
 		return gyre_fail(err, -EINVAL, "port \"%s\" is not a number from 0 to 65535", port);
 	if (length > 2 && host[0] == '[' && host[length - 1] == ']')
 		snprintf(name, sizeof(name), "%.*s", (int)length - 2, host + 1);

@@ -1,4 +1,6 @@
 /* Generates, verifies and remaps protection information. */
+#include "util/dif.h"
+
 #include <gyre/dif.h>
 #include <isa-l/crc.h>
 #include <string.h>
@@ -165,6 +167,16 @@ static bool is_unchecked(const struct walk *walk, struct pi pi)
 	return pi.app == APP_TAG_NONE && (walk->format->type != 3 || pi.ref == walk->ref_mask);
 }
 
+uint32_t gyre_dif_pi_size(const struct gyre_dif_format *format)
+{
+	return !format->type ? 0 : format->pi_format == GYRE_DIF_GUARD_16 ? 8 : 16;
+}
+
+uint32_t gyre_dif_pi_offset(const struct gyre_dif_format *format)
+{
+	return format->pi_first ? 0 : format->md_size - gyre_dif_pi_size(format);
+}
+
 int gyre_dif_check_format(const struct gyre_dif_format *format, struct gyre_error *err)
 {
 	if (format->type > 3)
@@ -193,16 +205,8 @@ void gyre_dif_generate(const struct gyre_dif_format *format, const struct gyre_d
 	}
 }
 
-static uint16_t mismatch(struct gyre_dif_error *error, uint16_t status, uint64_t block,
-			 uint64_t expected, uint64_t actual)
-{
-	if (error)
-		*error = (struct gyre_dif_error){ block, expected, actual };
-	return status;
-}
-
 uint16_t gyre_dif_verify(const struct gyre_dif_format *format, const struct gyre_dif_blocks *blocks,
-			 const struct gyre_dif_tags *tags, struct gyre_dif_error *error)
+			 const struct gyre_dif_tags *tags)
 {
 	bool check_guard = tags->checks & GYRE_DIF_CHECK_GUARD;
 	bool check_ref = (tags->checks & GYRE_DIF_CHECK_REF_TAG) && format->type != 3;
@@ -218,18 +222,17 @@ uint16_t gyre_dif_verify(const struct gyre_dif_format *format, const struct gyre
 		if (is_unchecked(&walk, pi))
 			continue;
 		if (check_guard && pi.guard != guard)
-			return mismatch(error, GYRE_STATUS_GUARD_CHECK_ERROR, i, guard, pi.guard);
+			return GYRE_STATUS_GUARD_CHECK_ERROR;
 		if ((pi.app ^ tags->app) & app_mask)
-			return mismatch(error, GYRE_STATUS_APPLICATION_TAG_ERROR, i, tags->app,
-					pi.app);
+			return GYRE_STATUS_APPLICATION_TAG_ERROR;
 		if (check_ref && pi.ref != ref)
-			return mismatch(error, GYRE_STATUS_REFERENCE_TAG_ERROR, i, ref, pi.ref);
+			return GYRE_STATUS_REFERENCE_TAG_ERROR;
 	}
 	return GYRE_STATUS_SUCCESS;
 }
 
-void gyre_dif_remap(const struct gyre_dif_format *format, const struct gyre_dif_blocks *blocks,
-		    uint64_t from, uint64_t to)
+void dif_remap(const struct gyre_dif_format *format, const struct gyre_dif_blocks *blocks,
+	       uint64_t from, uint64_t to)
 {
 	struct walk walk;
 

@@ -1,46 +1,46 @@
 /* The histogram's life cycle and queries. Its tally is inline, in the header. */
+#include "util/histogram.h"
+
 #include <assert.h>
-#include <gyre/histogram.h>
 #include <stdlib.h>
 #include <string.h>
 
-int gyre_histogram_init(struct gyre_histogram *histogram, unsigned int granularity,
-			struct gyre_error *err)
+int histogram_init(struct histogram *histogram, unsigned int granularity, struct gyre_error *err)
 {
 	uint32_t buckets;
 	uint64_t *counts;
 
-	if (granularity > GYRE_HISTOGRAM_MAX_GRANULARITY)
+	if (granularity > HISTOGRAM_MAX_GRANULARITY)
 		return gyre_fail(err, -EINVAL, "granularity %u is above the limit of %u",
-				 granularity, GYRE_HISTOGRAM_MAX_GRANULARITY);
+				 granularity, HISTOGRAM_MAX_GRANULARITY);
 
 	buckets = (65 - granularity) << granularity;
 	counts = calloc(buckets, sizeof(*counts));
 	if (!counts)
 		return gyre_fail_nomem(err);
-	*histogram = (struct gyre_histogram){ counts, buckets, granularity };
+	*histogram = (struct histogram){ counts, buckets, granularity };
 	return 0;
 }
 
-void gyre_histogram_destroy(struct gyre_histogram *histogram)
+void histogram_destroy(struct histogram *histogram)
 {
 	free(histogram->counts);
-	*histogram = (struct gyre_histogram){ 0 };
+	*histogram = (struct histogram){ 0 };
 }
 
-void gyre_histogram_reset(struct gyre_histogram *histogram)
+void histogram_reset(struct histogram *histogram)
 {
 	memset(histogram->counts, 0, histogram->buckets * sizeof(*histogram->counts));
 }
 
-void gyre_histogram_merge(struct gyre_histogram *to, const struct gyre_histogram *from)
+void histogram_merge(struct histogram *to, const struct histogram *from)
 {
 	assert(to->granularity == from->granularity);
 	for (uint32_t i = 0; i < to->buckets; i++)
 		to->counts[i] += from->counts[i];
 }
 
-uint64_t gyre_histogram_total(const struct gyre_histogram *histogram)
+uint64_t histogram_total(const struct histogram *histogram)
 {
 	uint64_t total = 0;
 
@@ -50,38 +50,38 @@ uint64_t gyre_histogram_total(const struct gyre_histogram *histogram)
 }
 
 /* How many low bits of a value the bucket does not tell apart. */
-static uint32_t dropped_bits(const struct gyre_histogram *histogram, uint32_t bucket)
+static uint32_t dropped_bits(const struct histogram *histogram, uint32_t bucket)
 {
 	uint32_t range = bucket >> histogram->granularity;
 
 	return range ? range - 1 : 0;
 }
 
-uint64_t gyre_histogram_low(const struct gyre_histogram *histogram, uint32_t bucket)
+uint64_t histogram_low(const struct histogram *histogram, uint32_t bucket)
 {
 	uint32_t dropped = dropped_bits(histogram, bucket);
 
 	return (uint64_t)(bucket - (dropped << histogram->granularity)) << dropped;
 }
 
-uint64_t gyre_histogram_high(const struct gyre_histogram *histogram, uint32_t bucket)
+uint64_t histogram_high(const struct histogram *histogram, uint32_t bucket)
 {
 	uint64_t width = 1ULL << dropped_bits(histogram, bucket);
 
-	return gyre_histogram_low(histogram, bucket) + (width - 1);
+	return histogram_low(histogram, bucket) + (width - 1);
 }
 
-uint64_t gyre_histogram_percentile(const struct gyre_histogram *histogram, double percent)
+uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 {
 	/* The last factor absorbs rounding, so that 99.9% of 1,000 values is 999 of them. */
-	double wanted = (double)gyre_histogram_total(histogram) * percent / 100 * (1 - 1e-14);
+	double wanted = (double)histogram_total(histogram) * percent / 100 * (1 - 1e-14);
 	uint64_t seen = 0, value = 0;
 
 	for (uint32_t i = 0; i < histogram->buckets; i++) {
 		if (!histogram->counts[i])
 			continue;
 		seen += histogram->counts[i];
-		value = gyre_histogram_high(histogram, i);
+		value = histogram_high(histogram, i);
 		if ((double)seen >= wanted)
 			break;
 	}

@@ -1,4 +1,6 @@
 /* Copying, clearing and comparing memory, flat or in vectors. */
+#include "util/iov.h"
+
 #include <gyre/util.h>
 #include <string.h>
 
@@ -52,7 +54,7 @@ bool gyre_iov_equal(struct gyre_iov_cursor *cursor, const void *data, size_t siz
 	return equal;
 }
 
-size_t gyre_iov_length(const struct iovec *iov, size_t count)
+size_t iov_length(const struct iovec *iov, size_t count)
 {
 	size_t length = 0;
 

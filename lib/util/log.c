@@ -1,4 +1,6 @@
 /* Log lines, their levels, and the debug flags. */
+#include "util/log.h"
+
 #include <fnmatch.h>
 #include <gyre/log.h>
 #include <gyre/util.h>
@@ -17,7 +19,7 @@ static _Atomic int levels[] = {
 	[GYRE_LOG_STDERR] = GYRE_LOG_NOTICE, [GYRE_LOG_SYSLOG] = GYRE_LOG_NOTICE
 };
 static atomic_bool use_syslog;
-static struct gyre_log_flag *_Atomic flags;
+static struct log_flag *_Atomic flags;
 
 static const struct {
 	const char *name;
@@ -113,29 +115,29 @@ void gyre_log_set_level(enum gyre_log_sink sink, enum gyre_log_level level)
 		use_syslog = true;
 }
 
-enum gyre_log_level gyre_log_get_level(enum gyre_log_sink sink)
+enum gyre_log_level log_get_level(enum gyre_log_sink sink)
 {
 	return levels[sink];
 }
 
-void gyre_log_flag_register(struct gyre_log_flag *flag)
+void log_flag_register(struct log_flag *flag)
 {
 	flag->next = flags;
 	while (!atomic_compare_exchange_weak(&flags, &flag->next, flag))
 		;
 }
 
-const struct gyre_log_flag *gyre_log_flags(void)
+const struct log_flag *log_flags(void)
 {
 	return flags;
 }
 
-int gyre_log_set_flag(const char *pattern, bool enabled, struct gyre_error *err)
+int log_set_flag(const char *pattern, bool enabled, struct gyre_error *err)
 {
 	struct gyre_suggestion hint = { .wrong = pattern };
 	bool all = !strcasecmp(pattern, "all"), found = all;
 
-	for (struct gyre_log_flag *flag = flags; flag; flag = flag->next) {
+	for (struct log_flag *flag = flags; flag; flag = flag->next) {
 		if (all || !fnmatch(pattern, flag->name, FNM_CASEFOLD)) {
 			__atomic_store_n(&flag->enabled, enabled, __ATOMIC_RELAXED);
 			found = true;

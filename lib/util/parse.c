@@ -1,4 +1,6 @@
 /* Numbers and sizes as people type them. */
+#include "util/parse.h"
+
 #include <ctype.h>
 #include <gyre/util.h>
 #include <inttypes.h>
@@ -17,8 +19,8 @@ static int parse_digits(const char *text, uint64_t *value, char **end)
 	return errno ? -ERANGE : 0;
 }
 
-int gyre_parse_uint(const char *text, uint64_t min, uint64_t max, uint64_t *value,
-		    struct gyre_error *err)
+int parse_uint(const char *text, uint64_t min, uint64_t max, uint64_t *value,
+	       struct gyre_error *err)
 {
 	uint64_t parsed = 0;
 	char *end = NULL;
@@ -48,7 +50,7 @@ static int suffix_shift(const char *suffix)
 	return 10 * (int)(unit - units + 1);
 }
 
-int gyre_parse_size(const char *text, uint64_t *bytes, struct gyre_error *err)
+int parse_size(const char *text, uint64_t *bytes, struct gyre_error *err)
 {
 	uint64_t whole = 0, fraction = 0, scale = 1;
 	char *end = NULL;

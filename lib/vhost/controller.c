@@ -25,13 +25,13 @@ static int core_on_cpu(unsigned int cpu)
 static int apply_cpumask(struct vhost_controller *controller, const char *cpumask,
 			 struct gyre_error *err)
 {
-	struct gyre_cpus cpus;
+	struct cpus cpus;
 	int rc;
 
 	if (!cpumask)
 		return 0;
 	controller->cpumask = strdup(cpumask);
-	rc = controller->cpumask ? gyre_cpus_parse(cpumask, &cpus, err) : gyre_fail_nomem(err);
+	rc = controller->cpumask ? cpus_parse(cpumask, &cpus, err) : gyre_fail_nomem(err);
 	for (unsigned int core = 0; core < gyre_core_count(); core++)
 		controller->excluded[core] = true;
 	for (unsigned int i = 0; !rc && i < cpus.count; i++) {

@@ -24,7 +24,7 @@ static void add_session(struct totals *totals, const struct vhost_session *sessi
 static void write_cpumask(const struct vhost_controller *controller,
 			  struct gyre_json_writer *writer)
 {
-	char text[GYRE_MAX_CPUS / 4 + 1] = "";
+	char text[MAX_CPUS / 4 + 1] = "";
 	size_t last = sizeof(text) - 2, first = last;
 
 	for (unsigned int core = 0; core < gyre_core_count(); core++) {

@@ -5,6 +5,7 @@
 #ifndef VHOST_VHOST_H
 #define VHOST_VHOST_H
 
+#include "env/cpu.h"
 #include "scsi/scsi.h"
 #include "vhost/memory.h"
 
@@ -56,9 +57,9 @@ struct vhost_controller {
 	const struct vhost_kind *kind;
 	const char *name;
 	char path[VHOST_PATH_SIZE];
-	char *cpumask;			     /* as it was given, or NULL */
-	atomic_bool excluded[GYRE_MAX_CPUS]; /* by core: not in the cpumask */
-	uint64_t features;		     /* those of its kind of device */
+	char *cpumask;			/* as it was given, or NULL */
+	atomic_bool excluded[MAX_CPUS]; /* by core: not in the cpumask */
+	uint64_t features;		/* those of its kind of device */
 	bool listed, started, listening;
 	bool in_callback; /* DPDK's thread is waiting on its behalf */
 	struct gyre_list link;

@@ -1,14 +1,14 @@
 /* The vhost methods. In a build without DPDK's vhost library, they only say what is missing. */
+#include "vhost/socket_dir.h"
 #include "vhost/vhost.h"
 
-#include <gyre/vhost.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 char vhost_socket_dir[VHOST_PATH_SIZE];
 
-int gyre_vhost_set_socket_dir(const char *path, struct gyre_error *err)
+int vhost_set_socket_dir(const char *path, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
 	size_t length = strlen(path);

@@ -3,6 +3,7 @@
  * usage: read_loop driver|bdev READS
  */
 #include "../model/model.h"
+#include "util/parse.h"
 
 #include <gyre/bdev.h>
 #include <gyre/control.h>
@@ -134,7 +135,7 @@ int main(int argc, char **argv)
 
 	if (argc != 3 || (strcmp(argv[1], "driver") != 0 && strcmp(argv[1], "bdev") != 0))
 		check(gyre_fail(&err, -EINVAL, "usage: read_loop driver|bdev READS"));
-	check(gyre_parse_uint(argv[2], DEPTH, UINT32_MAX, &reads, &err));
+	check(parse_uint(argv[2], DEPTH, UINT32_MAX, &reads, &err));
 	check(memory ? 0 : gyre_fail_nomem(&err));
 	unsubmitted = (int64_t)reads - DEPTH;
 	for (size_t i = 0; i < DEPTH; i++) {

@@ -8,6 +8,7 @@
  * Files hold data alone. Protection information is generated here, and checked at both ends.
  */
 #include "common/nvme_find.h"
+#include "util/parse.h"
 
 #include <gyre/dif.h>
 #include <gyre/env.h>
@@ -110,7 +111,7 @@ static void transfer(enum gyre_nvme_op op, const struct gyre_nvme_ns *ns, uint64
 	}
 	require(!gyre_nvme_ctrlr_execute_io(ctrlr, &request, &err), path);
 	if (op == GYRE_NVME_OP_READ) {
-		require(!gyre_dif_verify(&format, &blocks, &tags, NULL), "bad protection arrived");
+		require(!gyre_dif_verify(&format, &blocks, &tags), "bad protection arrived");
 		move_data(&request, format.data_size, true);
 		require(!fseek(file, 0, SEEK_SET) && fwrite(file_data, format.data_size,
 							    request.count, file) == request.count,
@@ -124,7 +125,7 @@ static uint64_t next_number(char **rest)
 	const char *word = strsep(rest, ",");
 	uint64_t number = 0;
 
-	require(word && !gyre_parse_uint(word, 0, UINT32_MAX, &number, &err), "a step's number");
+	require(word && !parse_uint(word, 0, UINT32_MAX, &number, &err), "a step's number");
 	return number;
 }
 

@@ -31,11 +31,23 @@ STANDALONE = {"sock", "rdma", "nvme"}
 
 # A public header belongs to the folder given here, or that its name starts with, or else to util.
 HEADER_FOLDERS = {
-    "buffer.h": "reactor",
     "control.h": "reactor",
     "object.h": "reactor",
     "json.h": "rpc",
     "nvme_status.h": "util",
+}
+
+# What Gyre's own programs need for their flags and reports. No module or example may use these.
+FOR_PROGRAMS = {
+    "env/cpu.h",
+    "env/pci_filter.h",
+    "http/http.h",
+    "keyring/file.h",
+    "rpc/program.h",
+    "util/histogram.h",
+    "util/log.h",
+    "util/parse.h",
+    "vhost/socket_dir.h",
 }
 
 HEADERS = sorted(path.name for path in (ROOT / "include/gyre").glob("*.h"))
@@ -76,11 +88,12 @@ def test_a_folder_includes_only_from_earlier_rows(folder: str) -> None:
         assert not folders_used(path) - allowed, f"{path} includes from a folder that it may not"
 
 
-def test_modules_apps_and_examples_see_only_public_headers() -> None:
-    paths = [path for top in ("module", "app", "examples") for path in sources(ROOT / top)]
+@pytest.mark.parametrize("top", ["module", "examples", "app"])
+def test_the_librarys_users_see_only_public_headers(top: str) -> None:
+    paths = sources(ROOT / top)
     assert paths
     for path in paths:
-        for name in includes(path):
+        for name in set(includes(path)) - (FOR_PROGRAMS if top == "app" else set()):
             assert ".." not in name, f"{path} climbs to {name}"
             assert not (ROOT / "lib" / name).exists(), f"{path} includes lib/{name}"
             assert not name.startswith("rte_"), f"{path} includes DPDK's {name}"

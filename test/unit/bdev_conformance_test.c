@@ -1,8 +1,8 @@
 /* Puts each kind of device through the conformance suite. */
 #include "conformance.h"
+#include "reactor/buffer.h"
 
 #include <fcntl.h>
-#include <gyre/buffer.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,7 +24,7 @@ static void conform_strict(struct gyre_bdev_info info)
 /* This comes first, while the pools are empty. */
 TEST(a_device_with_awkward_limits_conforms_with_no_buffers_to_spare)
 {
-	gyre_buffers_set_limit(0);
+	buffers_set_limit(0);
 	conform_strict((struct gyre_bdev_info){ .block_size = 512,
 						.ops = BASIC_OPS | OP(FLUSH),
 						.volatile_cache = true,
@@ -32,7 +32,7 @@ TEST(a_device_with_awkward_limits_conforms_with_no_buffers_to_spare)
 						.max_segments = 3,
 						.max_transfer = 23,
 						.boundary = 100 });
-	gyre_buffers_set_limit(256 << 20);
+	buffers_set_limit(256 << 20);
 }
 
 TEST(a_device_that_has_every_operation_in_small_doses_conforms)

@@ -182,16 +182,13 @@ static void fussy_submit(void *device, void *core, struct gyre_bdev_request *req
 
 	if (request->blocks > fussy_reach(device, request->cursor)) {
 		gyre_bdev_divide(fussy.bdev, request);
-	} else if ((uintptr_t)request->iov->iov_base - (uintptr_t)fussy.callers <
-		   sizeof(fussy.callers)) {
-		gyre_bdev_bounce(fussy.bdev, request);
 	} else {
 		gyre_iov_gather(fussy.data + request->cursor * 512, &data, request->blocks * 512);
 		gyre_bdev_complete(request, GYRE_STATUS_SUCCESS);
 	}
 }
 
-TEST(a_device_can_have_a_request_divided_and_its_pieces_bounced)
+TEST(a_device_can_have_a_request_divided)
 {
 	static const struct gyre_bdev_driver driver = { .size = sizeof(driver),
 							.name = "fussy",

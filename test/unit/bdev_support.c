@@ -1,5 +1,7 @@
 /* The strict test device, and the short ways to use bdevs. */
 #include "bdev_support.h"
+#include "bdev/examine.h"
+#include "util/iov.h"
 
 #include <fcntl.h>
 #include <gyre/bdev_layer.h>
@@ -27,8 +29,7 @@ static bool is_within_limits(const struct gyre_bdev_info *info,
 	for (uint32_t i = 0; i < request->iovcnt; i++)
 		bits |= (uintptr_t)request->iov[i].iov_base | request->iov[i].iov_len;
 	return !(bits % info->alignment) &&
-	       gyre_iov_length(request->iov, request->iovcnt) ==
-		       request->blocks * info->block_size &&
+	       iov_length(request->iov, request->iovcnt) == request->blocks * info->block_size &&
 	       (!info->max_segments || request->iovcnt <= info->max_segments) &&
 	       (!info->max_transfer || request->blocks <= info->max_transfer) &&
 	       (!info->boundary || request->cursor / info->boundary == last / info->boundary);
@@ -149,7 +150,7 @@ void strict_disk_create(struct strict_disk *disk, struct gyre_bdev_info info, ui
 	REQUIRE(disk->data);
 	if (gyre_bdev_register(&driver, disk, &info, blocks, &disk->bdev, &err))
 		unit_abandon(err.message, __FILE__, __LINE__);
-	gyre_bdev_wait_for_examine();
+	bdev_wait_for_examine();
 	disk->seen[GYRE_BDEV_READ] = 0;
 }
 

@@ -1,19 +1,19 @@
 /* The buffer pools, above all that a tiny one still makes progress. */
+#include "reactor/buffer.h"
 #include "unit.h"
 
-#include <gyre/buffer.h>
 #include <gyre/control.h>
 #include <string.h>
 
 #define LARGE (256 << 10)
 
 static struct client {
-	struct gyre_buffer_waiter waiter;
+	struct buffer_waiter waiter;
 	void *_Atomic buffer;
 } clients[4];
 static atomic_int served;
 
-static void ready(struct gyre_buffer_waiter *waiter, void *buffer)
+static void ready(struct buffer_waiter *waiter, void *buffer)
 {
 	REQUIRE(buffer);
 	CHECK_EQUAL((uintptr_t)buffer % 4096, 0);
@@ -25,13 +25,13 @@ static void ready(struct gyre_buffer_waiter *waiter, void *buffer)
 
 static int enqueue(void *client)
 {
-	gyre_buffer_wait(&((struct client *)client)->waiter);
+	buffer_wait(&((struct client *)client)->waiter);
 	return 0;
 }
 
 static int cancel(void *client)
 {
-	gyre_buffer_cancel(&((struct client *)client)->waiter);
+	buffer_cancel(&((struct client *)client)->waiter);
 	return 0;
 }
 
@@ -39,7 +39,7 @@ static int give_back(void *arg)
 {
 	struct client *client = arg;
 
-	gyre_buffer_put(client->buffer, client->waiter.size);
+	buffer_put(client->buffer, client->waiter.size);
 	return 0;
 }
 
@@ -47,14 +47,13 @@ static int bytes_in_use(void *unused)
 {
 	uint64_t allocated, in_use;
 
-	gyre_buffers_get_usage(&allocated, &in_use);
+	buffers_get_usage(&allocated, &in_use);
 	return (int)in_use;
 }
 
 static void ask(struct client *client, uint32_t size, bool urgent)
 {
-	client->waiter =
-		(struct gyre_buffer_waiter){ .ready = ready, .size = size, .urgent = urgent };
+	client->waiter = (struct buffer_waiter){ .ready = ready, .size = size, .urgent = urgent };
 	client->buffer = NULL;
 	gyre_run_on(0, enqueue, client);
 }
@@ -62,7 +61,7 @@ static void ask(struct client *client, uint32_t size, bool urgent)
 TEST(at_its_limit_the_pool_serves_in_order_and_grows_only_for_the_urgent)
 {
 	unit_start_reactors(1);
-	gyre_buffers_set_limit(0);
+	buffers_set_limit(0);
 	served = 0;
 	for (int i = 0; i < 3; i++)
 		ask(&clients[i], LARGE, false);
@@ -86,9 +85,9 @@ TEST(every_size_is_served_with_no_limit_to_spare)
 	int count = 0;
 
 	unit_start_reactors(1);
-	gyre_buffers_set_limit(0);
+	buffers_set_limit(0);
 	served = 0;
-	for (uint32_t power = 1; power <= GYRE_BUFFER_MAX; power *= 2) {
+	for (uint32_t power = 1; power <= BUFFER_MAX; power *= 2) {
 		ask(&clients[0], power / 2 + 1, false);
 		unit_await(&served, ++count);
 		CHECK_EQUAL(gyre_run_on(0, bytes_in_use, NULL), GYRE_MAX(power, 4096));

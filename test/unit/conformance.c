@@ -1,8 +1,8 @@
 /* The conformance suite's loads, and its model. */
 #include "conformance.h"
+#include "reactor/buffer.h"
 
 #include <gyre/bdev_layer.h>
-#include <gyre/buffer.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -172,7 +172,7 @@ static void check_data(struct stream *stream)
 	struct gyre_iov_cursor data = { stream->iov, 0 };
 
 	if (!load->separate_size || blocks.metadata)
-		REQUIRE(!gyre_dif_verify(&load->info->dif, &blocks, &tags, NULL));
+		REQUIRE(!gyre_dif_verify(&load->info->dif, &blocks, &tags));
 	erase_pi(stream, stream->iov, blocks.metadata);
 	REQUIRE(gyre_iov_equal(&data, model_of(stream), size_of(stream)));
 	if (blocks.metadata)
@@ -435,7 +435,7 @@ static int check_no_buffer_is_held(void *arg)
 {
 	uint64_t allocated, in_use;
 
-	gyre_buffers_get_usage(&allocated, &in_use);
+	buffers_get_usage(&allocated, &in_use);
 	CHECK_EQUAL(in_use, 0);
 	return 0;
 }

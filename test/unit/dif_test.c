@@ -1,5 +1,6 @@
 /* Protection information, against the published check values and in every layout. */
 #include "unit.h"
+#include "util/dif.h"
 
 #include <gyre/dif.h>
 #include <string.h>
@@ -52,43 +53,40 @@ static void check_layout(const struct gyre_dif_format *format)
 	/* The 32-bit reference tag wraps within these blocks. */
 	struct gyre_dif_tags tags = { UINT32_MAX, 0x1234, 0xff00, ALL_CHECKS };
 	uint16_t ref_error = format->type == 3 ? 0 : GYRE_STATUS_REFERENCE_TAG_ERROR;
-	struct gyre_dif_error error;
 
 	for (size_t i = 0; i < sizeof(data); i++) {
 		data[i] = i * 7;
 		bytes[i] = (struct iovec){ &data[i], 1 };
 	}
 	gyre_dif_generate(format, &cut, &tags);
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL), 0);
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags), 0);
 
 	*last ^= 1;
-	CHECK_EQUAL(gyre_dif_verify(format, &cut, &tags, &error), GYRE_STATUS_GUARD_CHECK_ERROR);
-	CHECK_EQUAL(error.block, 2);
+	CHECK_EQUAL(gyre_dif_verify(format, &cut, &tags), GYRE_STATUS_GUARD_CHECK_ERROR);
 	*last ^= 1;
 	*outside_pi ^= 1;
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL),
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags),
 		    format->pi_first ? 0 : GYRE_STATUS_GUARD_CHECK_ERROR);
 	*outside_pi ^= 1;
 
 	tags.app = 0x12ff;
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL), 0);
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags), 0);
 	tags.app = 0x1334;
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL),
-		    GYRE_STATUS_APPLICATION_TAG_ERROR);
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags), GYRE_STATUS_APPLICATION_TAG_ERROR);
 	tags.app = 0x1234;
 
-	gyre_dif_remap(format, &cut, tags.ref, 40);
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL), ref_error);
+	dif_remap(format, &cut, tags.ref, 40);
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags), ref_error);
 	tags.ref = 40;
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL), 0);
-	gyre_dif_remap(format, &blocks, 41, 50);
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags), 0);
+	dif_remap(format, &blocks, 41, 50);
 	tags.ref = 50;
-	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags, NULL), ref_error);
+	CHECK_EQUAL(gyre_dif_verify(format, &blocks, &tags), ref_error);
 
 	/* An application tag of all ones is enough to pass, except in type 3. */
 	gyre_dif_generate(format, &blocks, &(struct gyre_dif_tags){ .app = 0xffff });
 	*last ^= 1;
-	CHECK_EQUAL(!gyre_dif_verify(format, &blocks, &tags, NULL), format->type != 3);
+	CHECK_EQUAL(!gyre_dif_verify(format, &blocks, &tags), format->type != 3);
 }
 
 TEST(every_layout_catches_each_kind_of_damage_however_the_vector_is_cut)
@@ -96,7 +94,11 @@ TEST(every_layout_catches_each_kind_of_damage_however_the_vector_is_cut)
 	for (int type = 1; type <= 3; type++)
 		for (int pi_format = 0; pi_format <= GYRE_DIF_GUARD_64; pi_format++)
 			for (int place = 0; place < 4; place++)
-				check_layout(&(struct gyre_dif_format){ DATA_SIZE, MD_SIZE, type,
-									pi_format, place & 1,
-									place & 2 });
+				check_layout(&(struct gyre_dif_format){ DATA_SIZE,
+									MD_SIZE,
+									type,
+									pi_format,
+									place & 1,
+									place & 2,
+									{ 0 } });
 }

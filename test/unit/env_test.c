@@ -1,4 +1,5 @@
 /* Core masks and DMA memory. */
+#include "env/cpu.h"
 #include "unit.h"
 
 #include "env/dma_map.h"
@@ -12,19 +13,19 @@
 
 TEST(a_mask_and_a_list_name_the_same_cpu)
 {
-	struct gyre_cpus first, cpus;
+	struct cpus first, cpus;
 	char text[300];
 	int used;
 
-	REQUIRE(!gyre_cpus_parse(NULL, &first, NULL) && first.count == 1);
+	REQUIRE(!cpus_parse(NULL, &first, NULL) && first.count == 1);
 	snprintf(text, sizeof(text), "[ %u-%u, %u]", first.cpu[0], first.cpu[0], first.cpu[0]);
-	CHECK_EQUAL(gyre_cpus_parse(text, &cpus, NULL), 0);
+	CHECK_EQUAL(cpus_parse(text, &cpus, NULL), 0);
 	CHECK(cpus.count == 1 && cpus.cpu[0] == first.cpu[0]);
 
 	used = snprintf(text, sizeof(text), "0x0%x", 1U << first.cpu[0] % 4);
 	memset(text + used, '0', first.cpu[0] / 4);
 	text[used + first.cpu[0] / 4] = '\0';
-	CHECK_EQUAL(gyre_cpus_parse(text, &cpus, NULL), 0);
+	CHECK_EQUAL(cpus_parse(text, &cpus, NULL), 0);
 	CHECK(cpus.count == 1 && cpus.cpu[0] == first.cpu[0]);
 }
 
@@ -33,15 +34,15 @@ TEST(a_bad_mask_is_refused_with_its_cause)
 	static const char *const malformed[] = { "",	 "0x",	  "0xg", "0,1",	 "[]",
 						 "[0,]", "[1-0]", "[0",	 "[0]x", "[1024]" };
 	struct gyre_error err;
-	struct gyre_cpus cpus;
+	struct cpus cpus;
 
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(malformed); i++) {
-		CHECK_EQUAL(gyre_cpus_parse(malformed[i], &cpus, &err), -EINVAL);
+		CHECK_EQUAL(cpus_parse(malformed[i], &cpus, &err), -EINVAL);
 		CHECK_CONTAINS(err.message, "neither hexadecimal");
 	}
-	CHECK_EQUAL(gyre_cpus_parse("0", &cpus, &err), -EINVAL);
+	CHECK_EQUAL(cpus_parse("0", &cpus, &err), -EINVAL);
 	CHECK_CONTAINS(err.message, "names no CPU");
-	CHECK_EQUAL(gyre_cpus_parse("[1023]", &cpus, &err), -EINVAL);
+	CHECK_EQUAL(cpus_parse("[1023]", &cpus, &err), -EINVAL);
 	CHECK_CONTAINS(err.message, "names CPU 1023");
 }
 

@@ -1,4 +1,5 @@
 /* The JSON reader and writer. */
+#include "rpc/json_internal.h"
 #include "unit.h"
 
 #include <gyre/json.h>
@@ -91,7 +92,7 @@ TEST(malformed_text_is_refused_with_its_place)
 
 TEST(the_limits_are_exact)
 {
-	size_t size = GYRE_JSON_MAX_SIZE + 1;
+	size_t size = JSON_MAX_SIZE + 1;
 	char *text = calloc(1, size);
 
 	REQUIRE(text);

@@ -1,7 +1,8 @@
 /* Cores that the application's own threads run. */
+#include "env/cpu.h"
+#include "reactor/buffer.h"
 #include "unit.h"
 
-#include <gyre/buffer.h>
 #include <gyre/control.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -41,8 +42,7 @@ TEST(a_thread_is_a_reactor_only_between_enter_and_leave)
 
 TEST(lent_cores_come_after_the_pinned_ones)
 {
-	struct gyre_reactor_options too_many = { .size = sizeof(too_many),
-						 .lent = GYRE_MAX_CPUS + 1 };
+	struct gyre_reactor_options too_many = { .size = sizeof(too_many), .lent = MAX_CPUS + 1 };
 	struct gyre_core_info info = { .size = sizeof(info) };
 	char cpus[16];
 
@@ -158,17 +158,17 @@ TEST(a_control_call_fails_inside_a_callback)
 
 static void *buffer;
 
-static void keep_buffer(struct gyre_buffer_waiter *waiter, void *given)
+static void keep_buffer(struct buffer_waiter *waiter, void *given)
 {
 	buffer = given;
 }
 
 static void *take_buffer(void *unused)
 {
-	struct gyre_buffer_waiter waiter = { .size = 4096, .ready = keep_buffer };
+	struct buffer_waiter waiter = { .size = 4096, .ready = keep_buffer };
 
 	gyre_core_enter(0);
-	gyre_buffer_wait(&waiter);
+	buffer_wait(&waiter);
 	while (!buffer)
 		gyre_core_poll(GYRE_NEVER);
 	gyre_core_leave();
@@ -185,10 +185,10 @@ TEST(the_buffer_pool_stays_with_the_core_when_a_thread_ends)
 	pthread_join(thread, NULL);
 
 	gyre_core_enter(0);
-	gyre_buffers_get_usage(&allocated, &in_use);
+	buffers_get_usage(&allocated, &in_use);
 	CHECK_EQUAL(in_use, 4096);
-	gyre_buffer_put(buffer, 4096);
-	CHECK(gyre_buffer_get(4096) == buffer);
+	buffer_put(buffer, 4096);
+	CHECK(buffer_get(4096) == buffer);
 	gyre_core_leave();
 }
 

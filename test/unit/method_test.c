@@ -1,4 +1,5 @@
 /* Method tables, as a module uses them: decoding, errors, copies and remembered options. */
+#include "rpc/config.h"
 #include "unit.h"
 
 #include <gyre/rpc.h>
@@ -203,7 +204,7 @@ TEST(options_add_up_by_key_and_a_failed_call_is_forgotten)
 			    i == 2 ? -ENODEV : 0);
 	CHECK(kept->home.port == 1 && kept->key && !kept->id);
 
-	gyre_config_save(writer);
+	config_save(writer);
 	check_text(writer,
 		   "{\"subsystem\":\"things\",\"config\":[{\"method\":\"thing_set_options\","
 		   "\"params\":{\"name\":\"a\",\"tags\":[\"new\"],\"home\":{\"host\":\"i\","

@@ -1,5 +1,6 @@
 /* A PCIe controller's life and its queues: probing, options, doorbells and arbitration. */
 #include "env/ranges.h"
+#include "nvme/spec.h"
 #include "nvme_rig.h"
 
 #include <stdio.h>

@@ -1,5 +1,7 @@
 /* How data reaches a PCIe controller: PRPs, SGLs, splitting, translation and bouncing. */
+#include "nvme/spec.h"
 #include "nvme_rig.h"
+#include "util/iov.h"
 
 #include <stdlib.h>
 
@@ -19,7 +21,7 @@ static struct rig *attach(enum gyre_nvme_data_pointer pointer, enum model_iommu 
 /* Reads the first blocks, which hold rig->out, through the vector. Returns the commands used. */
 static unsigned int read_vector(struct rig *rig, const struct iovec *iov, size_t count)
 {
-	size_t size = gyre_iov_length(iov, count);
+	size_t size = iov_length(iov, count);
 	unsigned int before = rig->model->commands;
 	struct gyre_nvme_request request = { .op = GYRE_NVME_OP_READ,
 					     .iov = iov,

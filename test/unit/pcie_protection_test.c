@@ -67,7 +67,7 @@ static void read_and_verify(struct rig *rig, uint64_t lba, uint8_t *buffer)
 	CHECK_EQUAL(transfer(rig, GYRE_NVME_OP_READ, lba, buffer), 0);
 	CHECK_EQUAL(gyre_dif_verify(&format,
 				    &(struct gyre_dif_blocks){ &iov, buffer + (1 << 20), BLOCKS },
-				    &tags, NULL),
+				    &tags),
 		    0);
 }
 

@@ -1,5 +1,6 @@
 /* The recording disk, and the replay of its journal up to a power cut. */
 #include "recording_disk.h"
+#include "bdev/examine.h"
 
 #include <gyre/bdev_layer.h>
 #include <stdio.h>
@@ -180,7 +181,7 @@ void recording_disk_plug(struct recording_disk *disk)
 	unit_start_reactors(2);
 	gyre_uuid_derive(&info.uuid, NULL, disk->name, strlen(disk->name));
 	REQUIRE(!gyre_bdev_register(&driver, disk, &info, disk->blocks, NULL, NULL));
-	gyre_bdev_wait_for_examine();
+	bdev_wait_for_examine();
 }
 
 void recording_disk_free(struct recording_disk *disk)

@@ -1,5 +1,6 @@
 /* Addresses, listening, and the sender under partial writes. */
 #include "unit.h"
+#include "util/iov.h"
 
 #include "sock/sender.h"
 #include "sock/sock.h"
@@ -82,7 +83,7 @@ static size_t queue_messages(struct sock_sender *sender, char *stream, unsigned 
 			};
 			at += iov[i][piece].iov_len;
 		}
-		message->length = gyre_iov_length(iov[i], 3) - 1;
+		message->length = iov_length(iov[i], 3) - 1;
 		message->tail = at;
 		message->tail_length = rand_r(seed) % 3 * 14;
 		at += message->tail_length;

@@ -1,5 +1,8 @@
 /* Errors, parsing, UUIDs, checksums and vectors. Expected values are the standards' examples. */
 #include "unit.h"
+#include "util/iov.h"
+#include "util/log.h"
+#include "util/parse.h"
 
 #include <gyre/log.h>
 #include <gyre/nvme_status.h>
@@ -9,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-GYRE_LOG_FLAG(sample_flag, "unit_sample")
+LOG_FLAG(sample_flag, "unit_sample")
 
 TEST(an_error_can_be_put_in_context)
 {
@@ -58,11 +61,11 @@ TEST(sizes_are_read_as_people_write_them)
 	uint64_t bytes;
 
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(good); i++) {
-		CHECK_EQUAL(gyre_parse_size(good[i].text, &bytes, NULL), 0);
+		CHECK_EQUAL(parse_size(good[i].text, &bytes, NULL), 0);
 		CHECK_EQUAL(bytes, good[i].bytes);
 	}
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(bad); i++)
-		CHECK(gyre_parse_size(bad[i], &bytes, NULL) < 0);
+		CHECK(parse_size(bad[i], &bytes, NULL) < 0);
 }
 
 TEST(a_number_out_of_range_names_its_limits)
@@ -70,10 +73,10 @@ TEST(a_number_out_of_range_names_its_limits)
 	struct gyre_error err;
 	uint64_t value = 7;
 
-	CHECK_EQUAL(gyre_parse_uint("101", 1, 100, &value, &err), -ERANGE);
+	CHECK_EQUAL(parse_uint("101", 1, 100, &value, &err), -ERANGE);
 	CHECK_CONTAINS(err.message, "101 is not between 1 and 100");
-	CHECK_EQUAL(gyre_parse_uint("-1", 0, UINT64_MAX, &value, &err), -EINVAL);
-	CHECK_EQUAL(gyre_parse_uint("5x", 0, 9, &value, &err), -EINVAL);
+	CHECK_EQUAL(parse_uint("-1", 0, UINT64_MAX, &value, &err), -EINVAL);
+	CHECK_EQUAL(parse_uint("5x", 0, 9, &value, &err), -EINVAL);
 	CHECK_EQUAL(value, 7);
 }
 
@@ -126,7 +129,7 @@ TEST(a_cursor_crosses_elements_and_skips_empty_ones)
 	gyre_iov_zero(&cursor, 1);
 	CHECK(gyre_iov_equal(&cursor, "yy", 2));
 	cursor = (struct gyre_iov_cursor){ iov, 0 };
-	gyre_iov_gather(flat, &cursor, gyre_iov_length(iov, 3));
+	gyre_iov_gather(flat, &cursor, iov_length(iov, 3));
 	CHECK(!memcmp(flat, "x1234\0yy", 8));
 	cursor = (struct gyre_iov_cursor){ iov, 2 };
 	CHECK(!gyre_iov_equal(&cursor, "235", 3));
@@ -149,9 +152,9 @@ TEST(the_log_escapes_a_peers_newline_and_obeys_levels_and_flags)
 	dup2(fileno(file), STDERR_FILENO);
 	gyre_log(GYRE_LOG_WARNING, "host %s", "a\nb");
 	gyre_log(GYRE_LOG_INFO, "hidden");
-	gyre_debug(sample_flag, "hidden");
-	CHECK_EQUAL(gyre_log_set_flag("unit_*", true, NULL), 0);
-	gyre_debug(sample_flag, "shown");
+	log_debug(sample_flag, "hidden");
+	CHECK_EQUAL(log_set_flag("unit_*", true, NULL), 0);
+	log_debug(sample_flag, "shown");
 	dup2(saved, STDERR_FILENO);
 	close(saved);
 
@@ -159,7 +162,7 @@ TEST(the_log_escapes_a_peers_newline_and_obeys_levels_and_flags)
 	CHECK_CONTAINS(text, "warning: host a\\x0ab\n");
 	CHECK_CONTAINS(text, "debug: shown\n");
 	CHECK(!strstr(text, "hidden"));
-	CHECK_EQUAL(gyre_log_set_flag("absent", true, NULL), -EINVAL);
+	CHECK_EQUAL(log_set_flag("absent", true, NULL), -EINVAL);
 	fclose(file);
 }
 

@@ -163,8 +163,8 @@ TEST(sampling_favours_neither_the_start_nor_a_place_in_the_queue)
 	CHECK(meter.counts.timed < 20000000 / 32);
 	CHECK(meter.counts.weight > 20000000 - 256 && meter.counts.weight <= 20000000);
 	CHECK(fabs(meter.counts.sum / (double)meter.counts.weight - 110) < 2);
-	CHECK_EQUAL(gyre_histogram_percentile(&meter.histogram, 99.8), 100);
-	CHECK(gyre_histogram_percentile(&meter.histogram, 99.9) >= 6500);
+	CHECK_EQUAL(histogram_percentile(&meter.histogram, 99.8), 100);
+	CHECK(histogram_percentile(&meter.histogram, 99.9) >= 6500);
 	meter_destroy(&meter);
 }
 

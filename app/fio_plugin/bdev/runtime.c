@@ -1,5 +1,6 @@
 /* Starts the block layer for the first job, hands out its cores, and stops it when fio exits. */
 #include "runtime.h"
+#include "env/cpu.h"
 
 #include <gyre/control.h>
 #include <gyre/log.h>
@@ -15,7 +16,7 @@ static char *loaded;
 static struct gyre_rpc_server *server;
 
 /* Under the control lock. */
-static bool taken[GYRE_MAX_CPUS];
+static bool taken[MAX_CPUS];
 static unsigned int taken_count;
 
 /* How many of this engine's jobs can run at once. Each core costs a queue of every controller. */

@@ -36,7 +36,7 @@ uint16_t malloc_transfer_with_metadata(const struct gyre_bdev_info *info, uint8_
 	struct gyre_iov_cursor data = { request->iov, 0 }, separate = { &buffer, 0 };
 	struct gyre_iov_cursor *md = format->interleaved ? &data : &separate;
 	bool writes = request->op == GYRE_BDEV_WRITE;
-	uint16_t status = writes ? gyre_dif_verify(format, &blocks, &tags, NULL) : 0;
+	uint16_t status = writes ? gyre_dif_verify(format, &blocks, &tags) : 0;
 
 	for (uint64_t i = 0; !status && i < request->blocks; i++) {
 		uint8_t *metadata = at + format->data_size,
@@ -52,5 +52,5 @@ uint16_t malloc_transfer_with_metadata(const struct gyre_bdev_info *info, uint8_
 		}
 		at = metadata + format->md_size;
 	}
-	return writes ? status : gyre_dif_verify(format, &blocks, &tags, NULL);
+	return writes ? status : gyre_dif_verify(format, &blocks, &tags);
 }

@@ -32,7 +32,7 @@ static __attribute__((noinline)) void null_transfer(const struct null_args *args
 		if (request->op == GYRE_BDEV_READ)
 			gyre_dif_generate(&info->dif, &blocks, &tags);
 		else if (request->op == GYRE_BDEV_WRITE)
-			status = gyre_dif_verify(&info->dif, &blocks, &tags, NULL);
+			status = gyre_dif_verify(&info->dif, &blocks, &tags);
 	}
 	gyre_bdev_complete(request, status);
 }

@@ -2,7 +2,6 @@
 #include "ceph.h"
 
 #include <gyre/log.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,18 +31,10 @@ void ceph_args_write(struct gyre_json_writer *writer, const struct gyre_param *p
 /* The threads that Ceph starts take after the caller. */
 static int confine(const char *mask, struct gyre_error *err)
 {
-	struct gyre_cpus cpus;
 	struct gyre_error cause;
-	cpu_set_t set;
+	int rc = gyre_thread_confine(mask, &cause);
 
-	if (gyre_cpus_parse(mask, &cpus, &cause))
-		return gyre_fail(err, -EINVAL, "core_mask: %s", cause.message);
-	CPU_ZERO(&set);
-	for (unsigned int i = 0; i < cpus.count; i++)
-		CPU_SET(cpus.cpu[i], &set);
-	return sched_setaffinity(0, sizeof(set), &set)
-		       ? gyre_fail_errno(err, "cannot use core_mask %s", mask)
-		       : 0;
+	return rc ? gyre_fail(err, rc, "core_mask: %s", cause.message) : 0;
 }
 
 /* No error shows a value, which may be a key. */

@@ -2,24 +2,22 @@
  * Per-core pools of I/O buffers: contiguous, page-aligned DMA memory with undefined contents.
  * Reactor only, unless stated; a buffer goes back on the core that took it.
  */
-#ifndef GYRE_BUFFER_H
-#define GYRE_BUFFER_H
+#ifndef REACTOR_BUFFER_H
+#define REACTOR_BUFFER_H
 
 #include <gyre/list.h>
 
-GYRE_BEGIN_DECLS
+#define BUFFER_MAX (16u << 20)
 
-#define GYRE_BUFFER_MAX (16u << 20)
-
-/* A buffer of 1 to GYRE_BUFFER_MAX bytes, or NULL if none is free just now: then wait for one. */
-void *gyre_buffer_get(size_t size);
+/* A buffer of 1 to BUFFER_MAX bytes, or NULL if none is free just now: then wait for one. */
+void *buffer_get(size_t size);
 
 /* size is what the buffer was asked for with. */
-void gyre_buffer_put(void *buffer, size_t size);
+void buffer_put(void *buffer, size_t size);
 
-struct gyre_buffer_waiter {
+struct buffer_waiter {
 	/* Called later, from the loop. buffer is NULL only if the machine is out of memory. */
-	void (*ready)(struct gyre_buffer_waiter *waiter, void *buffer);
+	void (*ready)(struct buffer_waiter *waiter, void *buffer);
 	uint32_t size;
 	/* Grow the pool past its limit if need be: for an owner that holds no other buffer. */
 	bool urgent;
@@ -27,17 +25,15 @@ struct gyre_buffer_waiter {
 };
 
 /* Queues the waiter until a buffer comes back or the pool has grown. */
-void gyre_buffer_wait(struct gyre_buffer_waiter *waiter);
+void buffer_wait(struct buffer_waiter *waiter);
 
 /* Withdraws a waiter that is queued and has not been called. */
-void gyre_buffer_cancel(struct gyre_buffer_waiter *waiter);
+void buffer_cancel(struct buffer_waiter *waiter);
 
 /* Caps the growth of all pools together. Any limit makes progress, even 0. Any thread. */
-void gyre_buffers_set_limit(uint64_t bytes);
+void buffers_set_limit(uint64_t bytes);
 
 /* The bytes that this core's pool has, and how many of them are taken. */
-void gyre_buffers_get_usage(uint64_t *allocated, uint64_t *in_use);
-
-GYRE_END_DECLS
+void buffers_get_usage(uint64_t *allocated, uint64_t *in_use);
 
 #endif
