@@ -10,6 +10,8 @@
 #define MAX_BATCH 32768 /* sectors */
 #define LAZY_NS	  (100 * GYRE_NS_PER_MS)
 #define REST_NS	  GYRE_NS_PER_SEC
+/* A reset aborts a batch or two. A base that aborts them all has failed. */
+#define MAX_ABORTS 16
 
 static void issue(struct wlog *wlog);
 
@@ -38,7 +40,7 @@ static struct wlog *put_leg(struct gyre_bdev_request *io)
 static void records_failed(struct wlog *wlog, uint16_t status)
 {
 	struct drain *drain = &wlog->drain;
-	bool aborted = gyre_status_is_abort(status);
+	bool aborted = gyre_status_is_abort(status) && ++drain->aborts <= MAX_ABORTS;
 
 	drain->phase = DRAIN_RESTING;
 	gyre_timer_set(drain->timer, gyre_now() + (aborted ? GYRE_NS_PER_MS : REST_NS));
@@ -67,6 +69,7 @@ static void flushed(struct gyre_bdev_request *io)
 		records_failed(wlog, io->status);
 	} else {
 		drain->phase = DRAIN_RETIRING;
+		drain->aborts = 0;
 	}
 	drain_advance(wlog);
 }

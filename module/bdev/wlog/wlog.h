@@ -66,7 +66,8 @@ struct drain {
 	uint32_t block;		/* in that record */
 	unsigned int in_flight;
 	uint16_t status;
-	uint64_t urgent; /* what lies before this does not wait for a batch to fill */
+	unsigned int aborts; /* of batches, in a row */
+	uint64_t urgent;     /* what lies before this does not wait for a batch to fill */
 	struct gyre_timer *timer;
 
 	/* Unmaps and write-zeroes are not logged: a group of them runs once the tail is at
