@@ -54,7 +54,7 @@ def test_a_path_that_does_not_belong_is_refused_and_changes_nothing(rig):
         (refusal(rig.attach, rig.b, subnqn="nqn.other"), -22, NQN),
         (refusal(rig.attach, rig.b, hostnqn="nqn.other"), -22, "hostnqn"),
         (refusal(rig.attach, rig.b, multipath_opts={"min_io": 2}), -22, "multipath_opts"),
-        (refusal(rig.attach, rig.b, write_through=True), -22, "write_through"),
+        (refusal(rig.attach, rig.b, write_back=True), -22, "write_back"),
         (refusal(rig.attach, twin), -22, "min_cntlid"),
         (refusal(rig.attach, stranger), -22, "is not the one"),
         (refusal(rig.call, "disable", cntlid=999), -19, "cntlid 999"),
@@ -194,7 +194,7 @@ def test_with_every_path_disabled_requests_fail_at_once(rig):
 @pytest.mark.parametrize("policy", ["active_active", "active_passive"])
 def test_a_flush_reaches_each_target_that_has_taken_a_write(rig, policy):
     targets = [rig.start_target(ports=[rig.a]), rig.start_target(ports=[rig.b], min_cntlid=100)]
-    rig.attach(rig.a, rig.b, multipath_opts={"policy": policy})
+    rig.attach(rig.a, rig.b, multipath_opts={"policy": policy}, write_back=True)
     io = rig.queue()
     for port in (rig.a, rig.b):
         if policy == "active_passive":

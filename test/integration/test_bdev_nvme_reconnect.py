@@ -42,17 +42,19 @@ def test_verified_io_outlasts_ten_restarts_from_a_state_file(rig, start_target):
             load.advance()
 
 
-def test_with_write_through_a_target_that_crashes_loses_no_write(rig, start_target):
+@pytest.mark.parametrize("write_back", [False, True])
+def test_a_target_that_crashes_loses_writes_only_under_write_back(rig, start_target, write_back):
     tgt = start_target("--state", "state")
     tgt.rpc("bdev_aio_create", name="File", filename="disk", block_size=512)
     tgt.rpc("bdev_dedup_create", name="Caching", base_bdev_name="File")
     tgt.export("Caching", nqn=NQN, port=rig.a)
-    rig.attach(rig.a, **FOR_EVER, write_through=True)
+    rig.attach(rig.a, **FOR_EVER, write_back=write_back)
     io, data = rig.queue(), pattern(4096)
     io.run(spec.write(0, data, block=4096))
     tgt.kill()
     start_target("--state", "state")
-    assert io.run(spec.read(0, 4096, block=4096)).data == data
+    io.run(spec.flush())
+    assert (io.run(spec.read(0, 4096, block=4096)).data != data) == write_back
 
 
 def test_requests_fail_after_the_first_timeout_and_the_bdev_goes_after_the_second(rig):

@@ -35,7 +35,7 @@ static void open_disk(void)
 	REQUIRE(!gyre_bdev_open("Nvme0n1", &options, &handle, NULL));
 }
 
-static void attach(const char *options)
+static void attach_with(const char *options, const char *more_params)
 {
 	char params[256];
 
@@ -44,8 +44,8 @@ static void attach(const char *options)
 		peer = peer_start();
 	snprintf(params, sizeof(params),
 		 "{\"name\": \"Nvme0\", \"trtype\": \"tcp\", \"traddr\": \"127.0.0.1\", "
-		 "\"trsvcid\": \"%s\", \"subnqn\": \"" PEER_NQN "\"}",
-		 peer->trid.trsvcid);
+		 "\"trsvcid\": \"%s\", \"subnqn\": \"" PEER_NQN "\"%s}",
+		 peer->trid.trsvcid, more_params);
 	REQUIRE(!gyre_rpc_call(
 		"bdev_nvme_set_options",
 		"{\"timeout_us\": 0, \"timeout_admin_us\": 0, \"bdev_retry_count\": 1}", NULL,
@@ -56,6 +56,11 @@ static void attach(const char *options)
 	REQUIRE(!gyre_rpc_call("bdev_nvme_attach_controller", params, NULL, NULL));
 	wire = peer_next_queue(peer);
 	open_disk();
+}
+
+static void attach(const char *options)
+{
+	attach_with(options, "");
 }
 
 static void detach(void)
@@ -130,12 +135,47 @@ static void await_disk_with_peers_uuid(void)
 		REQUIRE(gyre_control_wait(deadline));
 }
 
-TEST(the_cache_is_reported_and_fua_and_flush_reach_the_target)
+static int submit_three(void *ios)
+{
+	for (int i = 0; i < 3; i++)
+		submit(&((struct io *)ios)[i].request);
+	return 0;
+}
+
+TEST(over_a_fabric_each_write_has_fua_and_flushes_are_still_sent)
+{
+	struct gyre_nvme_command command;
+	struct io ios[3];
+
+	attach(NULL);
+	CHECK(gyre_bdev_get_info(gyre_bdev_of(handle))->volatile_cache);
+	/* In one pass, since only the first takes the long way. */
+	for (int i = 0; i < 3; i++)
+		ios[i] = (struct io){ .request = { io_done, 7, 1, &iov, .iovcnt = 1,
+						   .op = i < 2 ? GYRE_BDEV_WRITE
+							       : GYRE_BDEV_READ } };
+	gyre_run_on(0, submit_three, ios);
+	for (int i = 0; i < 3; i++) {
+		command = answer(GYRE_STATUS_ACCESS_DENIED);
+		CHECK_EQUAL(command.opcode, i < 2 ? 0x01 : 0x02);
+		CHECK_EQUAL(command.cdw12, i < 2 ? 1 << 30 : 0);
+		CHECK_EQUAL(finish(&ios[i]), GYRE_STATUS_ACCESS_DENIED);
+	}
+	start(ios, GYRE_BDEV_WRITE_ZEROES, 0);
+	CHECK_EQUAL(answer(0).cdw12, 1 << 30);
+	CHECK_EQUAL(finish(ios), 0);
+	start(ios, GYRE_BDEV_FLUSH, 0);
+	CHECK_EQUAL(answer(0).opcode, 0x00);
+	CHECK_EQUAL(finish(ios), 0);
+	detach();
+}
+
+TEST(with_write_back_fua_and_flush_reach_the_target_as_they_are_given)
 {
 	struct gyre_nvme_command command;
 	struct io io;
 
-	attach(NULL);
+	attach_with(NULL, ", \"write_back\": true");
 	CHECK(gyre_bdev_get_info(gyre_bdev_of(handle))->volatile_cache);
 	for (int fua = 0; fua < 2; fua++) {
 		start(&io, GYRE_BDEV_WRITE, fua ? GYRE_BDEV_FUA : 0);

@@ -76,12 +76,15 @@ struct nvme_path_args {
 	const char *trtype, *traddr, *adrfam, *trsvcid, *subnqn, *hostaddr, *hostsvcid;
 };
 
+#define NVME_WRITE_BACK_HELP \
+	"Over a fabric, send writes without FUA; a target that crashes may then lose some unnoticed"
+
 struct nvme_attach_args {
 	const char *name;
 	struct nvme_path_args path;
 	const char *hostnqn;
 	uint32_t multipath;
-	bool hdgst, ddgst, prchk_reftag, prchk_guard, keep_trying, write_through;
+	bool hdgst, ddgst, prchk_reftag, prchk_guard, keep_trying, write_back;
 	struct gyre_strings pcie_options;
 	uint64_t fabrics_connect_timeout_us;
 	uint32_t num_io_queues;

@@ -108,7 +108,7 @@ struct nvme_group {
 	struct nvme_lane **lanes; /* by core */
 	atomic_bool closing;	  /* no request waits any more */
 	bool counts;		  /* io_path_stat */
-	bool write_through;
+	bool write_through;	  /* every write has FUA */
 
 	/* Until when a lost write can land. GYRE_NEVER from its loss until that is worked out. */
 	_Atomic uint64_t fences[NVME_SLOTS];

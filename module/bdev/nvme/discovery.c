@@ -19,6 +19,7 @@ struct nvme_attach_args nvme_discovery_attach_args(const struct nvme_discovery *
 		.num_io_queues = NVME_DEFAULT_IO_QUEUES,
 		.reconnect = discovery->args->reconnect,
 		.keys = discovery->args->keys,
+		.write_back = discovery->args->write_back,
 		.multipath_opts = nvme_settings.multipath_opts,
 	};
 }

@@ -13,7 +13,7 @@ struct nvme_discovery_args {
 	const char *name;
 	struct nvme_path_args path;
 	const char *hostnqn;
-	bool wait_for_attach;
+	bool wait_for_attach, write_back;
 	uint64_t attach_timeout_ms;
 	struct nvme_reconnect_args reconnect;
 	struct nvme_key_args keys;

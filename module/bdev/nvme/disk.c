@@ -57,10 +57,10 @@ const struct gyre_bdev_driver nvme_disk_driver = {
 	.save = nvme_disk_save,
 };
 
+/* Even under write_through: FUA covers no unmap, and SPDK's target ignores it for most bdevs. */
 static bool has_cache(const struct nvme_controller *controller)
 {
-	return controller->info.data.vwc & GYRE_NVME_VWC_PRESENT &&
-	       !controller->group->write_through;
+	return controller->info.data.vwc & GYRE_NVME_VWC_PRESENT;
 }
 
 static struct gyre_uuid choose_uuid(const struct gyre_nvme_ns *ns, const char *name)

@@ -75,7 +75,9 @@ static int group_create(struct nvme_address *address, struct nvme_controller **r
 	group->name = gyre_object_name(group->object);
 	group->policy = address->args->multipath_opts;
 	group->counts = nvme_settings.io_path_stat;
-	group->write_through = address->args->write_through;
+	/* A target that has lost its cache looks like a lost connection; a local drive tells. */
+	group->write_through =
+		!address->args->write_back && address->trid.trtype != GYRE_NVME_TRTYPE_PCIE;
 	gyre_list_init(&group->disks);
 	rc = nvme_lanes_create(group, err);
 	if (rc)
@@ -126,10 +128,10 @@ static int check_newcomer(struct nvme_group *group, struct nvme_address *address
 			err, -EINVAL,
 			"controller \"%s\" has other multipath_opts; leave them out, or see bdev_nvme_set_multipath_policy",
 			group->name);
-	if (args->write_through && !group->write_through)
+	if (args->write_back && group->write_through)
 		return gyre_fail(
 			err, -EINVAL,
-			"controller \"%s\" was attached without write_through; give it for the first path",
+			"controller \"%s\" was attached without write_back; give it for the first path",
 			group->name);
 	if (args->multipath == NVME_MODE_FAILOVER ? count > 1 : nvme_has_spare_addresses(first))
 		return gyre_fail(
@@ -140,7 +142,7 @@ static int check_newcomer(struct nvme_group *group, struct nvme_address *address
 		return gyre_fail(err, -ENOTSUP,
 				 "failover needs a fabric; over PCIe, use multipath");
 	memcpy(trid->hostnqn, known->hostnqn, sizeof(trid->hostnqn));
-	args->write_through = group->write_through;
+	args->write_back = first->address->args->write_back;
 	args->prchk_guard = first->address->args->prchk_guard;
 	args->prchk_reftag = first->address->args->prchk_reftag;
 	return 0;

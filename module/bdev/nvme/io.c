@@ -16,7 +16,7 @@ static inline struct command *take_command(struct nvme_queue *queue, const struc
 		       "these two need no translation");
 	_Static_assert(offsetof(struct gyre_nvme_request, flags) ==
 			       offsetof(struct gyre_nvme_request, op) + 1,
-		       "one store sets the operation and clears the flags");
+		       "one store sets the operation and the flags");
 	memcpy((char *)&command->request + offsetof(struct gyre_nvme_request, op), &op, sizeof(op));
 	command->request.ns = ns;
 	command->request.iov = io->iov;
@@ -119,8 +119,9 @@ static __attribute__((noinline)) void submit_any(struct nvme_route *route,
 
 	if (queue->state == QUEUE_UP && queue->free && io->op <= GYRE_BDEV_WRITE && !io->flags) {
 		arrange_flush(queue);
-		gyre_nvme_submit(queue->qpair,
-				 &take_command(queue, route->ns, io, io->op)->request);
+		gyre_nvme_submit(
+			queue->qpair,
+			&take_command(queue, route->ns, io, io->op * route->write_op)->request);
 		return;
 	}
 	*attempt_of(io) = (struct attempt){ .route = route };
@@ -142,8 +143,9 @@ void nvme_route_submit(void *device, void *core, struct gyre_bdev_request *reque
 	uint16_t op = request->op | request->flags << 8; /* so that one test covers both */
 
 	if (gyre_likely(queue->fast && queue->free && op <= GYRE_BDEV_WRITE))
-		gyre_nvme_submit(queue->qpair,
-				 &take_command(queue, route->ns, request, op)->request);
+		gyre_nvme_submit(
+			queue->qpair,
+			&take_command(queue, route->ns, request, op * route->write_op)->request);
 	else
 		submit_any(route, request);
 }

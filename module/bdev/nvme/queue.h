@@ -69,6 +69,7 @@ struct nvme_route {
 	 */
 	struct nvme_queue *direct;
 	const struct gyre_nvme_ns *ns;
+	uint16_t write_op; /* with its flags above it; a read is 0, so a product picks either */
 
 	struct nvme_disk *disk;
 	struct nvme_lane *lane;

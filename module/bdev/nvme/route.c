@@ -96,7 +96,7 @@ void nvme_route_choose(struct nvme_route *route)
 
 	route->direct = &never_fast;
 	if (!route->count || spreads || route->barrier || disk->gone || disk->ns.metadata_size ||
-	    disk->group->counts || disk->group->write_through)
+	    disk->group->counts)
 		return;
 	route->direct = route->lane->queues[route->choices[route->turn]];
 	route->ns = &disk->paths[route->choices[route->turn]]->ns;
@@ -234,6 +234,8 @@ int nvme_route_init(void *device, void *core, struct gyre_error *err)
 
 	route->disk = device;
 	route->lane = lane_here(route->disk->group);
+	route->write_op = GYRE_NVME_OP_WRITE |
+			  (route->disk->group->write_through ? GYRE_NVME_REQUEST_FUA << 8 : 0);
 	gyre_list_append(&route->lane->routes, &route->link);
 	nvme_route_choose(route);
 	return 0;
