@@ -165,6 +165,13 @@ static int lun_open(struct scsi_lun *lun, const char *bdev_name, struct gyre_err
 	return gyre_bdev_open(bdev_name, &options, &lun->handle, err);
 }
 
+/* What the initiator knew of the disk, its reservations above all, may date from another life. */
+static void introduce(struct scsi_lun *lun, struct scsi_nexus *nexus)
+{
+	nexus->gates[lun->id] |= ATTENTION_POWER_ON;
+	scsi_gate_update(lun, nexus);
+}
+
 int scsi_lun_add(struct scsi_device *device, int wanted, const char *bdev_name,
 		 struct gyre_error *err)
 {
@@ -189,7 +196,7 @@ int scsi_lun_add(struct scsi_device *device, int wanted, const char *bdev_name,
 	gyre_list_for_each(struct scsi_nexus, nexus, &device->nexuses, link) {
 		nexus->gates[id] &= GATE_EPOCH;
 		scsi_gate_abort_tasks(lun, nexus);
-		scsi_gate_update(lun, nexus);
+		introduce(lun, nexus);
 	}
 	device->luns[id] = lun;
 	announce_luns_changed(device);
@@ -229,7 +236,7 @@ int scsi_nexus_create(struct scsi_device *device, const struct scsi_nexus_option
 	nexus->target_port_id = options->target_port_id;
 	for (unsigned int id = 0; id < SCSI_MAX_LUNS; id++)
 		if (device->luns[id])
-			scsi_gate_update(device->luns[id], nexus);
+			introduce(device->luns[id], nexus);
 	gyre_list_append(&device->nexuses, &nexus->link);
 	*result = nexus;
 	return 0;

@@ -88,7 +88,8 @@ static int map_memory(struct vhost_session *session, struct gyre_error *err)
 				      from->host_user_addr - (uintptr_t)from->mmap_addr, err);
 	}
 	free(table);
-	for (unsigned int index = 0; index < VHOST_MAX_QUEUES && !rc; index++)
+	/* The first comes last, since SCSI's task management there must see all the others. */
+	for (unsigned int index = VHOST_MAX_QUEUES; index-- && !rc;)
 		start_queue(session, &session->rings[index]);
 	return rc;
 }
@@ -120,6 +121,16 @@ static struct vhost_ring *ring_of(struct vhost_session *session,
 	return index < VHOST_MAX_QUEUES ? &session->rings[index] : NULL;
 }
 
+/* QEMU starts all queues, and then enables them. One that does both queue by queue tells nothing.
+ */
+static void note_enabling(struct vhost_session *session, const struct vhost_ring *ring)
+{
+	if (ring != session->rings || !ring->queue || session->running < 2)
+		return;
+	session->settled = true;
+	vhost_queue_wake(ring->queue);
+}
+
 static int before_ring_message(struct vhost_session *session, struct vhost_message *message,
 			       struct gyre_error *err)
 {
@@ -143,8 +154,11 @@ static int before_ring_message(struct vhost_session *session, struct vhost_messa
 		return RTE_VHOST_MSG_RESULT_OK;
 	case SET_VRING_ENABLE:
 		ring->disabled = !message->state.num;
+		if (ring->disabled)
+			return stop_queue(ring, err);
+		note_enabling(session, ring);
 		start_queue(session, ring);
-		return ring->disabled ? stop_queue(ring, err) : RTE_VHOST_MSG_RESULT_OK;
+		return RTE_VHOST_MSG_RESULT_OK;
 	case GET_VRING_BASE:
 		ring->started = ring->disabled = false;
 		rc = stop_queue(ring, err);
@@ -197,9 +211,11 @@ int vhost_message_before(struct vhost_session *session, struct vhost_message *me
 		return before_memory_table(session, message, err);
 	case RESET_OWNER:
 		rc = vhost_session_stop(session, err);
-		if (!rc)
-			memset(session->rings, 0, sizeof(session->rings));
-		return rc;
+		if (rc)
+			return rc;
+		memset(session->rings, 0, sizeof(session->rings));
+		session->failed = false;
+		return RTE_VHOST_MSG_RESULT_OK;
 	case GET_CONFIG:
 		return read_config(session, message, err) ?: RTE_VHOST_MSG_RESULT_REPLY;
 	case SET_CONFIG: /* nothing in it is writable */
@@ -230,6 +246,7 @@ int vhost_message_after(struct vhost_session *session, struct vhost_message *mes
 		rc = map_memory(session, err);
 		break;
 	case SET_VRING_KICK:
+		session->settled = false;
 		ring->started = true;
 		rc = stop_queue(ring, err);
 		start_queue(session, ring);

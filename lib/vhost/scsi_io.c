@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* How long a front end may take between starting one queue and the next. */
-#define SETTLE_NS (250 * GYRE_NS_PER_MS)
+#define SETTLE_NS (2 * GYRE_NS_PER_SEC)
 
 enum {
 	CONTROL_QUEUE,
@@ -293,7 +293,7 @@ static bool deliver_event(struct vhost_queue *queue)
 
 /*
  * After a restart the control queue starts first, and an abort would miss a write in a queue that
- * is yet to come. No message says which queue is the last, so this waits for a pause.
+ * is yet to come. If the front end does not show which is the last, this waits for a pause.
  */
 static bool serve_control(struct vhost_queue *control)
 {
@@ -302,7 +302,7 @@ static bool serve_control(struct vhost_queue *control)
 	gyre_list_for_each(struct vhost_queue, queue, &control->session->queues, link)
 		if (queue->index > EVENT_QUEUE)
 			latest = GYRE_MAX(latest, queue->began);
-	if (latest && gyre_now() >= latest + SETTLE_NS)
+	if (control->session->settled || (latest && gyre_now() >= latest + SETTLE_NS))
 		return vhost_queue_serve(control, start_control);
 	gyre_timer_set(control->retry, (latest ?: gyre_now()) + SETTLE_NS);
 	return false;

@@ -96,7 +96,8 @@ struct vhost_session {
 	int vid; /* DPDK's number for it, or -1 once the connection has gone */
 	bool hears_of_changes, change_announced;
 	_Atomic uint64_t features;
-	atomic_bool failed; /* until the guest resets the device */
+	atomic_bool settled; /* the front end has started every queue that it is going to */
+	atomic_bool failed;  /* until the guest resets the device */
 	struct guest_memory memory;
 	unsigned int running, core; /* with one_core, where those queues are */
 	struct gyre_list queues; /* with one_core, that core's list of those that take requests */

@@ -121,7 +121,7 @@ def test_login_text_may_span_pdus_and_names_have_no_case(node):
         request.flags, request.data = flags, part
         session.send(request)
         assert bool(session.login_response().data) == (flags != p.CONTINUE)
-    assert session.run().status == 0
+    assert session.take_attention() == p.POWER_ON
 
 
 def test_a_session_takes_no_second_connection(node):
@@ -176,7 +176,7 @@ def test_mutual_chap_proves_both_ends(node, algorithm):
     session.step(session.proof(*USER) | {"CHAP_I": 200, "CHAP_C": text}, to=FULL_FEATURE)
     assert (session["CHAP_A"], session["CHAP_N"]) == (str(algorithm), "disk")
     assert session["CHAP_R"] == chap_response(algorithm, 200, "the-targets-secret", ours)
-    assert session.run().status == 0
+    assert session.take_attention() == p.POWER_ON
     assert [c["chap"] for c in node.connections()] == ["mutual"]
 
 
@@ -206,7 +206,7 @@ def test_chap_cannot_be_skipped_guessed_replayed_or_reflected(node):
         session.challenge(node.name)
         assert refusal(session.step, session.proof(*USER) | change(session)) == 0x0201
     good.step(good.proof(*USER), to=FULL_FEATURE)
-    assert good.run().status == 0
+    assert good.take_attention() == p.POWER_ON
     assert USER[1] not in node.tgt.log()
 
 
@@ -300,7 +300,7 @@ def test_a_reinstated_session_starts_only_once_the_old_ones_write_has_landed(new
     assert sorted(c["state"] for c in node.connections()) == ["exiting", "invalid", "running"]
     node.resume()
     new.login_response()
-    assert new.read(0, 512) == b"o" * 512
+    assert new.take_attention() == p.POWER_ON and new.read(0, 512) == b"o" * 512
 
 
 def test_sessions_are_capped_but_one_can_always_be_reinstated(tgt):

@@ -100,7 +100,7 @@ def test_both_clients_build_the_same_target(tgt, script):
         ],
     }
     session = log_in(port, SECRETS[0])
-    assert session.window == 16 and session.run(lun=7).status == 0
+    assert session.window == 16 and session.take_attention(7) == 0x062900
     (connection,) = json.loads(client(script, tgt.socket, "iscsi_get_connections").stdout)
     assert (
         connection.items()
@@ -160,11 +160,14 @@ def test_secrets_and_data_survive_a_crash_even_with_one_disk_missing(start_targe
     for lun, file in ((1, "kept"), (2, "lost")):
         bdev = create_file_bdev(tgt, tmp_path / file)
         tgt.rpc("iscsi_target_node_add_lun", name=DISK, bdev_name=bdev, lun_id=lun)
-    log_in(port, SECRETS[0]).write(0, b"k" * 512, lun=1)
+    session = log_in(port, SECRETS[0])
+    session.take_attention(1)
+    session.write(0, b"k" * 512, lun=1)
     tgt.kill()
     (tmp_path / "lost").unlink()
     tgt = start_target("--state", "state")
     session = log_in(port, SECRETS[0])
+    assert session.take_attention(1) == 0x062900
     assert session.read(0, 512, lun=1) == b"k" * 512
     assert session.run(lun=2).sense == 0x052500
     shown = json.dumps(tgt.rpc("state_get_status")) + tgt.log()
@@ -237,11 +240,11 @@ def test_metrics_and_the_histogram_count_commands_past_their_sessions_end(start_
         node.connect().login("iqn.none")
 
     counts = base64.b64decode(node.rpc("iscsi_get_histogram")["histogram"])
-    assert sum(count for (count,) in struct.iter_unpack("<Q", counts)) == 2
+    assert sum(count for (count,) in struct.iter_unpack("<Q", counts)) == 4  # two at the logins
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://127.0.0.1:{port}/metrics") as page:
         lines = page.read().decode().splitlines()
-    values = {"sessions": 1, "logins_total": 2, "commands_total": 2}
+    values = {"sessions": 1, "logins_total": 2, "commands_total": 4}
     values |= {"read_bytes_total": 4096, "written_bytes_total": 1024}
     expected = {f'gyre_iscsi_{name}{{target="{node.name}"}} {n}' for name, n in values.items()}
     assert expected | {"gyre_iscsi_refused_logins_total 1"} <= set(lines)

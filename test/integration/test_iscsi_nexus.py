@@ -3,7 +3,7 @@
 import struct
 
 from iscsi_initiator import pdu as p
-from iscsi_initiator.session import NAME, Session
+from iscsi_initiator.session import FULL_FEATURE, NAME, OPERATIONAL, Session, identity
 from nvme_host.disk import create_bdev
 from support import wait_until
 
@@ -47,6 +47,14 @@ def test_a_reservation_moves_to_the_port_that_a_transport_id_names(node):
     rest = struct.pack(">2xHI", node.tag, len(transport_id)) + transport_id
     assert reserve_out(holder, REGISTER_AND_MOVE, 11, 22, rest) == GOOD
     assert (write_status(holder), write_status(heir)) == (CONFLICT, GOOD)
+
+
+def test_each_disk_tells_a_new_session_once_that_it_may_have_been_reset(node, shared_tgt):
+    node.rpc("iscsi_target_node_add_lun", bdev_name=create_bdev(shared_tgt, "null", blocks=8))
+    session = node.connect()
+    session.step(identity(node.name), OPERATIONAL, FULL_FEATURE)
+    assert session.run(b"\x12" + bytes(5)).status == GOOD  # INQUIRY leaves it pending
+    assert [session.take_attention(lun) for lun in (0, 0, 1, 1)] == [p.POWER_ON, 0] * 2
 
 
 def test_a_resize_is_told_once_and_the_new_blocks_can_be_read(new_node, shared_tgt):

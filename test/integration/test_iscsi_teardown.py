@@ -75,6 +75,7 @@ def test_an_abort_is_answered_only_once_the_write_can_no_longer_land(slow, funct
 def test_aborting_a_set_frees_those_that_wait_and_spares_other_luns(node):
     node.rpc("iscsi_target_node_add_lun", bdev_name=ram_disk(node.tgt))
     session = node.login(**LARGE)
+    session.take_attention(1)
     session.send(*(session.write_command(0, 4 << 20, data=bytes(512)) for _ in range(4)))
     session.send(spared := session.write_command(0, 512, lun=1))
     session.receive(Op.R2T)
@@ -206,7 +207,7 @@ def test_a_deleted_bdev_takes_its_lun_away_and_leaves_the_sessions(slow):
     assert idle.run().sense == 0x052500
     assert len(slow.connections()) == len(sessions)
     slow.rpc("iscsi_target_node_add_lun", bdev_name=ram_disk(slow.tgt))
-    assert idle.run().sense == 0x063F0E
+    assert [idle.run().sense, idle.run().sense] == [p.POWER_ON, 0x063F0E]
     assert idle.read(0, 512) == bytes(512)
 
 

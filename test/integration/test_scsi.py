@@ -111,6 +111,18 @@ def test_reserve_ends_with_its_connection_and_a_registration_does_not(vhost: Rig
     assert keys(vhost.another_guest("s")) == [9]
 
 
+def test_a_guest_is_told_of_a_restart_that_took_its_registration(vhost: Rig) -> None:
+    guest = vhost.scsi("s", vhost.ram("Ram"))
+    assert guest.outcome(*reserve_out(REGISTER, 0, 9)) == GOOD
+    guest.disconnect()
+    vhost.tgt.kill()
+    vhost.start()
+    vhost.scsi("s", vhost.ram("Ram"))
+    guest.connect()
+    assert [guest.write(0, b"x" * 512), guest.outcome(READY)] == [0x62900, GOOD]
+    assert keys(guest) == [] and guest.read(0) == bytes(512)
+
+
 def test_compare_and_write_loses_no_update_between_cores(vhost: Rig) -> None:
     vhost.ram("Ram")
     latencies = {f"{kind}_{op}_latency": 200 for kind in ("avg", "p99") for op in ("read", "write")}

@@ -1,6 +1,7 @@
 """vhost-user-scsi's own part: addressing, events and task management."""
 
 import os
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,7 +49,7 @@ def test_targets_come_go_and_grow_with_an_event_each(vhost: Rig) -> None:
 
     vhost.rpc("bdev_null_resize", name="Null", new_size=2)
     assert guest.event() == (PARAMETER_CHANGE, 0, 0x092A)
-    assert [guest.outcome(READY) for _ in range(3)] == [0x63F0E, 0x62A09, GOOD]
+    assert [guest.outcome(READY) for _ in range(4)] == [0x62900, 0x63F0E, 0x62A09, GOOD]
     assert guest.fetch(b"\x25" + bytes(9), 8) == (4095 << 32 | 512).to_bytes(8, "big")
 
     vhost.rpc("vhost_scsi_controller_remove_target", ctrlr="s", scsi_target_num=7)
@@ -95,17 +96,22 @@ def test_an_abort_is_answered_only_after_its_command(vhost: Rig, function: int) 
     assert guest.manage(CLEAR_ACA).wait() == REJECTED
 
 
-def test_an_abort_that_precedes_its_commands_queue_waits_for_it(vhost: Rig) -> None:
+@pytest.mark.parametrize("enables_last", [True, False], ids=["as_qemu", "queue_by_queue"])
+def test_an_abort_that_precedes_its_commands_queue_waits_for_it(
+    vhost: Rig, enables_last: bool
+) -> None:
     guest = vhost.scsi("s", vhost.faulty(vhost.ram("Ram")))
     vhost.hold("EE_Ram", "write")
     for index in range(4):
         guest.stop(index)
     # As after a restart: both are in their rings, and the control queue is handed over first.
-    write, abort = guest.begin(cdb16(0x8A, 0, 1), b"x" * 512, tag=6), guest.manage(ABORT_TASK, 6)
-    for index in range(3):
+    write, abort = guest.begin(cdb16(0x8A, 0, 1), b"x" * 512, tag=7), guest.manage(ABORT_TASK, 7)
+    for index in range(4):
         guest.start(index)
+    if enables_last:
+        guest.tell(v.SET_VRING_ENABLE, struct.pack("<II", 0, 1))
     vhost.await_in_flight("s", 2)
     assert guest.queues[0].used_index[0] == 0
     vhost.release("EE_Ram")
-    assert abort.wait() == COMPLETE and guest.queues[2].used_index[0] == 1
+    assert abort.wait() == COMPLETE and guest.queues[3].used_index[0] == 1
     assert Reply.of(write).outcome == GOOD

@@ -1,13 +1,14 @@
 """A daemon on two cores, with vhost sockets in a folder of their own."""
 
 import os
+import struct
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from support import Target, wait_until
-from vhost_user import Blk, Scsi
+from vhost_user import SET_VRING_ENABLE, Blk, Scsi, address
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 DISK_SIZE = 8 << 20
@@ -64,4 +65,10 @@ class Rig:
         )
 
     def another_guest(self, ctrlr: str) -> Scsi:
-        return self._teardown.enter_context(closing(Scsi(self.folder / ctrlr)))
+        """One that has heard each disk's first unit attention, and has fresh rings."""
+        guest = self._teardown.enter_context(closing(Scsi(self.folder / ctrlr)))
+        for target in range(8):
+            guest.command(bytes(6), to=address(target))
+        guest.reset()
+        guest.tell(SET_VRING_ENABLE, struct.pack("<II", 0, 1))  # last, as QEMU does
+        return guest

@@ -101,6 +101,7 @@ def decode_text(data: bytes) -> list[tuple[str, str]]:
     return [(key, value) for key, _, value in pairs]
 
 
+POWER_ON = 0x062900  # the sense that a new session gets first
 TEST_UNIT_READY = bytes(6)
 
 

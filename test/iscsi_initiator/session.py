@@ -163,7 +163,15 @@ class Session:
         self.step(identity(target) | keys, OPERATIONAL, FULL_FEATURE)
         assert self.tsih
         self.segment = int(str(keys.get("MaxRecvDataSegmentLength", self.segment)))
+        if target:
+            self.take_attention()
         return self
+
+    def take_attention(self, lun: int = 0) -> int:
+        """Return the sense of an immediate TEST UNIT READY, which a new session needs first."""
+        self.send(self.command(p.TEST_UNIT_READY, lun=lun, immediate=True))
+        reply = self.receive(Op.RESPONSE)
+        return reply.sense if reply.data else 0
 
     def text(self, **keys: object) -> list[tuple[str, str]]:
         request = self.request(Op.TEXT, data=p.encode_text(keys))
