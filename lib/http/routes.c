@@ -9,6 +9,8 @@
 #define TEXT "text/plain; charset=utf-8"
 /* A small batch can ask for any amount, and all of it is held until the last call has run. */
 #define MAX_REPLY (256u << 20)
+/* Found before any call is made, so that a client hears of its change. */
+#define REPLY_ROOM (4 * CALL_RESULT_ROOM)
 
 struct exchange {
 	struct http_server *server;
@@ -114,13 +116,15 @@ static enum MHD_Result finish_post(const struct exchange *exchange)
 	const struct bytes *body = &exchange->client->body;
 	struct gathered all = { .replies.send = gather };
 
+	if (!bytes_reserve(&all.text, REPLY_ROOM))
+		return say(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "out of memory\n");
 	gather(&all.replies, "");
 	request_serve(&all.replies, &exchange->server->policy, body->data ?: "", body->size);
 	if (!all.failed)
 		return respond(exchange, MHD_HTTP_OK, "application/json", all.text.data);
 	free(all.text.data);
 	return say(exchange, MHD_HTTP_INTERNAL_SERVER_ERROR,
-		   "the calls were made, but their replies are too large\n");
+		   "the calls may have been made, but there is no room for their replies\n");
 }
 
 /* It is called for the headers, for each piece of the body, and once more at the end. */

@@ -101,17 +101,30 @@ static int run_with_options(const struct gyre_method *method, const struct gyre_
 	return rc;
 }
 
+int method_lose_result(const struct gyre_method *method, struct gyre_call *call,
+		       struct gyre_error *err)
+{
+	call->code = GYRE_RPC_INTERNAL_ERROR;
+	call->message[0] = '\0';
+	return gyre_fail(err, -ENOMEM, "%s: %sits result could not be written", method->name,
+			 method->read_only ? "" : "the change is in effect, but ");
+}
+
 int method_call(const struct gyre_method *method, const struct gyre_json *params,
 		struct gyre_call *call, struct gyre_error *err)
 {
 	uint64_t began = gyre_clock();
 	int rc;
 
+	/* The save that follows would forget a lost device. */
+	if (!method->read_only && !state_notice_losses())
+		return call->code = gyre_fail_nomem(err);
 	if (!method->read_only)
 		state_change_begin();
 	call->writer = gyre_json_writer_create();
-	rc = call->writer ? decode(method, params, true, &call->decoded, err)
-			  : gyre_fail_nomem(err);
+	rc = json_writer_reserve(call->writer, CALL_RESULT_ROOM)
+		     ? decode(method, params, true, &call->decoded, err)
+		     : gyre_fail_nomem(err);
 	if (!rc)
 		rc = method->options_section ? run_with_options(method, params, call, err)
 					     : run_handler(method, call, err);
@@ -128,11 +141,8 @@ int method_call(const struct gyre_method *method, const struct gyre_json *params
 	if (json_writer_is_empty(call->writer))
 		gyre_json_bool(call->writer, NULL, true);
 	call->result = gyre_json_writer_finish(call->writer);
-	if (!rc && !call->result) {
-		call->code = GYRE_RPC_INTERNAL_ERROR;
-		rc = gyre_fail(err, -ENOMEM, "%s succeeded, but its result could not be written",
-			       method->name);
-	}
+	if (!rc && !call->result)
+		rc = method_lose_result(method, call, err);
 	if (!call->code)
 		call->code = rc == -EINVAL ? GYRE_RPC_INVALID_PARAMS : rc;
 	return rc;
@@ -156,8 +166,8 @@ int gyre_rpc_call(const char *method, const char *params, struct gyre_json **res
 	rc = params ? gyre_json_parse(params, strlen(params), &parsed, err) : 0;
 	if (!rc)
 		rc = method_call(found, parsed, &call, err);
-	if (!rc && result)
-		rc = gyre_json_parse(call.result, strlen(call.result), result, err);
+	if (!rc && result && (rc = gyre_json_parse(call.result, strlen(call.result), result, err)))
+		rc = rc == -ENOMEM ? method_lose_result(found, &call, err) : rc;
 	free(call.result);
 	gyre_json_free(parsed);
 	return rc;

@@ -61,7 +61,7 @@ static int call_end(struct reader *reader, const char *method)
 	rc = json_writer_parse(reader->params, &step.owned, reader->err);
 	reader->params = NULL;
 	if (rc)
-		return fail(reader, "%s", reader->err->message);
+		return rc == -ENOMEM ? rc : fail(reader, "%s", reader->err->message);
 	step.params = step.owned;
 	return plan_add(reader->plan, method, step, reader->err);
 }

@@ -33,22 +33,36 @@ static bool is_stopping(const struct connection *connection)
 	return policy_is_stopping(&connection->service->policy);
 }
 
-/* Sends what the socket takes now, and returns how much is left. */
+/* With a reply missing, the client would wait for ever. */
+static void stop_replying(struct connection *connection)
+{
+	connection->deaf = true;
+	shutdown(connection->fd, SHUT_WR);
+}
+
+/* Sends what the socket takes now, from *sent on. True once nothing more is to be sent. */
+static bool send_some(struct connection *connection, const char *data, size_t size, size_t *sent)
+{
+	while (!connection->deaf && *sent < size) {
+		ssize_t taken = send(connection->fd, data + *sent, size - *sent, MSG_NOSIGNAL);
+
+		if (taken >= 0)
+			*sent += taken;
+		else if (errno == EAGAIN)
+			return false;
+		else if (errno != EINTR)
+			stop_replying(connection);
+	}
+	return true;
+}
+
+/* Likewise for the queue, and returns how much is left. */
 static size_t flush(struct connection *connection)
 {
 	struct bytes *out = &connection->out;
 
-	while (!connection->deaf && connection->sent < out->size) {
-		ssize_t size = send(connection->fd, out->data + connection->sent,
-				    out->size - connection->sent, MSG_NOSIGNAL);
-
-		if (size >= 0)
-			connection->sent += size;
-		else if (errno == EAGAIN)
-			return out->size - connection->sent;
-		else if (errno != EINTR)
-			connection->deaf = true;
-	}
+	if (!send_some(connection, out->data, out->size, &connection->sent))
+		return out->size - connection->sent;
 	free(out->data);
 	*out = (struct bytes){ 0 };
 	connection->sent = 0;
@@ -83,14 +97,21 @@ static void drain(struct connection *connection)
 static void queue_reply(struct replies *replies, const char *text)
 {
 	struct connection *connection = gyre_container_of(replies, struct connection, replies);
+	size_t size = text ? strlen(text) : 0, sent = 0;
 
 	if (connection->out.size > MAX_UNSENT)
 		drain(connection);
-	if (connection->deaf || (text && bytes_append(&connection->out, text, strlen(text))))
+	if (connection->deaf || (text && bytes_append(&connection->out, text, size)))
 		return;
-	/* With a reply missing, the client would wait for ever. */
-	connection->deaf = true;
-	shutdown(connection->fd, SHUT_RDWR);
+
+	/* With no memory to queue it, it goes straight out. */
+	drain(connection);
+	while (!is_stopping(connection) && !send_some(connection, text, size, &sent))
+		await(connection, POLLOUT);
+	if (!text || sent < size) {
+		stop_replying(connection);
+		shutdown(connection->fd, SHUT_RD);
+	}
 }
 
 /* Sends what it can until more input has come. False at the end of the input. */

@@ -64,6 +64,8 @@ void json_write_text(struct gyre_json_writer *writer, const char *key, const cha
 /* For the state file: it takes any number of values, and puts each on a line. */
 struct gyre_json_writer *json_writer_create_state(void);
 char *json_writer_finish_state(struct gyre_json_writer *writer);
+/* Makes room for that much more text. False if there is no memory; the writer can go on. */
+bool json_writer_reserve(struct gyre_json_writer *writer, size_t size);
 void json_writer_fail(struct gyre_json_writer *writer);
 bool json_writer_is_empty(const struct gyre_json_writer *writer);
 /* Frees the writer, and parses what it holds. */

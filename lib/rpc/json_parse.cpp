@@ -245,7 +245,10 @@ int gyre_json_parse(const char *text, size_t size, gyre_json **value, gyre_error
 	} catch (const std::bad_alloc &) {
 		rc = gyre_fail_nomem(err);
 	} catch (const std::exception &exception) {
-		rc = gyre_fail(err, -EINVAL, "1:1: %s", exception.what());
+		/* jsoncpp has no type of exception for a malloc that fails. */
+		rc = strstr(exception.what(), "allocate")
+			     ? gyre_fail_nomem(err)
+			     : gyre_fail(err, -EINVAL, "1:1: %s", exception.what());
 	}
 	if (rc)
 		gyre_json_free(root);

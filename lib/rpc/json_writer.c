@@ -256,6 +256,11 @@ bool gyre_rpc_saves_state(const struct gyre_json_writer *writer)
 	return writer && writer->for_state;
 }
 
+bool json_writer_reserve(struct gyre_json_writer *writer, size_t size)
+{
+	return writer && !writer->failed && bytes_reserve(&writer->text, size);
+}
+
 void json_writer_fail(struct gyre_json_writer *writer)
 {
 	if (writer)

@@ -62,6 +62,13 @@ extern void (*method_settle)(uint64_t call_began);
 int method_call(const struct gyre_method *method, const struct gyre_json *params,
 		struct gyre_call *call, struct gyre_error *err);
 
+/* Room for this much of a result is found before the call is made. */
+#define CALL_RESULT_ROOM 4096
+
+/* The error of a call that succeeded, and whose result cannot be passed on. Returns -ENOMEM. */
+int method_lose_result(const struct gyre_method *method, struct gyre_call *call,
+		       struct gyre_error *err);
+
 /* The sum of the calls to one options method, for one value of its key. */
 struct options {
 	const struct gyre_method *method;

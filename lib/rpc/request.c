@@ -8,6 +8,9 @@
 
 static LOG_FLAG(rpc_log, "rpc");
 
+/* A short result, or an error with both of its texts wholly in escapes. */
+#define REPLY_ROOM (3 * CALL_RESULT_ROOM)
+
 static struct gyre_json_writer *reply_begin(const struct gyre_json *id)
 {
 	struct gyre_json_writer *writer = gyre_json_writer_create();
@@ -24,11 +27,9 @@ static char *reply_end(struct gyre_json_writer *writer)
 	return gyre_json_writer_finish(writer);
 }
 
-static char *error_reply(const struct gyre_json *id, int code, const char *message,
+static char *error_reply(struct gyre_json_writer *writer, int code, const char *message,
 			 const char *data)
 {
-	struct gyre_json_writer *writer = reply_begin(id);
-
 	gyre_json_begin_object(writer, "error");
 	gyre_json_int(writer, "code", code);
 	gyre_json_string(writer, "message", message);
@@ -40,7 +41,7 @@ static char *error_reply(const struct gyre_json *id, int code, const char *messa
 
 char *request_refusal(int code, const char *message)
 {
-	return error_reply(NULL, code, message, NULL);
+	return error_reply(reply_begin(NULL), code, message, NULL);
 }
 
 static bool id_is_valid(const struct gyre_json *id)
@@ -76,33 +77,37 @@ static char *request_call(const struct gyre_json *request, const struct policy *
 {
 	const char *name = gyre_json_as_string(gyre_json_get(request, "method"));
 	const struct gyre_json *id = gyre_json_get(request, "id");
+	struct gyre_json_writer *writer = reply_begin(id);
 	struct gyre_call call = { .policy = policy };
 	const struct gyre_method *method;
 	struct gyre_error err;
 	char *reply;
 	int rc;
 
+	/* No change is made that its client could not be told of. */
+	if (!json_writer_reserve(writer, REPLY_ROOM))
+		return error_reply(writer, -ENOMEM, "out of memory", NULL);
 	gyre_control_lock();
 	method = method_find(name, policy, &err);
 	rc = method ? method_call(method, gyre_json_get(request, "params"), &call, &err) : -ENOSYS;
 	gyre_control_unlock();
+	if (!rc && !json_writer_reserve(writer, strlen(call.result) + sizeof(",\"result\":}")))
+		rc = method_lose_result(method, &call, &err);
 
 	log_debug(rpc_log, "rpc %.100s: %s", name, rc ? err.message : "done");
 	if (rc && !id)
 		gyre_log_limited(GYRE_LOG_WARNING, "a notification failed: %s", err.message);
 
 	if (!method) {
-		reply = error_reply(id, RPC_METHOD_NOT_FOUND, "Method not found", err.message);
+		reply = error_reply(writer, RPC_METHOD_NOT_FOUND, "Method not found", err.message);
 	} else if (rc && call.message[0]) {
-		reply = error_reply(id, call.code, call.message, err.message);
+		reply = error_reply(writer, call.code, call.message, err.message);
 	} else if (rc) {
 		/* spdk-csi learns from these words that a subsystem does not exist. */
 		if (call.code == GYRE_RPC_INVALID_PARAMS && rc != -EINVAL)
 			gyre_error_set(&err, rc, "Invalid parameters: %s", err.message);
-		reply = error_reply(id, call.code, err.message, NULL);
+		reply = error_reply(writer, call.code, err.message, NULL);
 	} else {
-		struct gyre_json_writer *writer = reply_begin(id);
-
 		json_write_text(writer, "result", call.result);
 		reply = reply_end(writer);
 	}
@@ -116,8 +121,8 @@ static bool request_answer(struct replies *replies, const struct policy *policy,
 {
 	const struct gyre_json *id = gyre_json_get(request, "id");
 	const char *fault = request_check(request);
-	char *reply = fault ? error_reply(id_is_valid(id) ? id : NULL, RPC_INVALID_REQUEST,
-					  "Invalid request", fault)
+	char *reply = fault ? error_reply(reply_begin(id_is_valid(id) ? id : NULL),
+					  RPC_INVALID_REQUEST, "Invalid request", fault)
 			    : request_call(request, policy);
 
 	if (fault || id) {
@@ -136,7 +141,9 @@ void request_serve(struct replies *replies, const struct policy *policy, const c
 	bool replied = false;
 
 	if (gyre_json_parse(text, size, &request, &err)) {
-		char *reply = error_reply(NULL, RPC_PARSE_ERROR, "Parse error", err.message);
+		char *reply = err.code == -ENOMEM ? request_refusal(-ENOMEM, err.message)
+						  : error_reply(reply_begin(NULL), RPC_PARSE_ERROR,
+								"Parse error", err.message);
 
 		replies->send(replies, reply);
 		replies->send(replies, "\n");

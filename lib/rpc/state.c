@@ -17,7 +17,7 @@ static struct {
 		STATE_FOLLOWING,
 	} phase;
 	struct state_file file;
-	char *durable; /* the calls that the file is known to hold, or NULL */
+	char *durable; /* the calls that the file holds, or after a failure should hold; or NULL */
 	bool saving;
 	uint64_t changes, saved_changes; /* how many have asked for a save, and have had one */
 	struct gyre_error failure;	 /* of the last save */
@@ -48,17 +48,21 @@ static char *snapshot(void)
 }
 
 /* While no call is under way, whatever has gone since the last save was not asked to. */
-void state_notice_losses(void)
+bool state_notice_losses(void)
 {
+	uint64_t deaths = state.deaths;
 	char *calls;
+	bool kept;
 
 	if (state.phase != STATE_FOLLOWING || state.callers || state.saving || !state.durable ||
 	    state.deaths == objects_died)
-		return;
+		return true;
 	calls = snapshot();
-	if (calls)
-		state_keep_lost(state.durable, calls);
+	kept = calls && state_keep_lost(state.durable, calls);
 	free(calls);
+	if (!kept)
+		state.deaths = deaths;
+	return kept;
 }
 
 static int write_snapshot(struct gyre_error *err)
@@ -67,18 +71,17 @@ static int write_snapshot(struct gyre_error *err)
 	unsigned int token;
 	int rc = 0;
 
-	if (!calls)
-		return gyre_fail_nomem(err);
-	if (!state.durable || strcmp(calls, state.durable) != 0) {
+	if (!calls) {
+		rc = gyre_fail_nomem(err);
+	} else if (!state.durable || state.failure.code || strcmp(calls, state.durable) != 0) {
 		token = gyre_blocking_begin();
 		rc = state_file_write(&state.file, calls, err);
 		gyre_blocking_end(token);
 		state.writes += !rc;
 	}
+	/* Beside the older calls, what has just been deleted would look lost, and come back. */
 	free(state.durable);
-	state.durable = rc ? NULL : calls;
-	if (rc)
-		free(calls);
+	state.durable = calls;
 	return rc;
 }
 
@@ -201,8 +204,7 @@ void state_close(void)
 	if (state.phase == STATE_OFF)
 		return;
 	/* For what has changed by itself since the last call, such as a mirror's members. */
-	state_notice_losses();
-	if (state.phase == STATE_FOLLOWING)
+	if (state_notice_losses() && state.phase == STATE_FOLLOWING)
 		save(NULL);
 	state.phase = STATE_OPEN;
 	while (state.saving || (state.saved_changes < state.changes && !state.failure.code))

@@ -32,7 +32,8 @@ size_t pending_count(void);
 bool pending_has(const char *method, const char *first, const char *second);
 /* Forgets those, and returns whether there were any. It waits, so keep no object busy. */
 bool pending_cancel(const char *method, const char *first, const char *second);
-void pending_add_lost(const char *line);
+/* False if there is no memory. */
+bool pending_add_lost(const char *line);
 /* Appends their lines to those of what is running. False if there is no memory. */
 bool pending_save(struct bytes *calls);
 void pending_describe(struct gyre_json_writer *writer);
@@ -41,7 +42,7 @@ size_t pending_drop(uint32_t id, const char *name);
 void pending_clear(void);
 
 /* state_loss.c: makes pending each call that was saved, and that nothing running accounts for. */
-void state_keep_lost(const char *saved, const char *running);
+bool state_keep_lost(const char *saved, const char *running);
 
 /* state.c */
 
@@ -54,8 +55,8 @@ bool state_change_is_nested(void);
 bool state_is_restoring(void);
 /* NULL unless changes are being saved. */
 const char *state_path(void);
-/* Brings the pending calls up to date with the devices that have gone by themselves. */
-void state_notice_losses(void);
+/* Brings the pending calls up to date with the devices that have gone by themselves, if it can. */
+bool state_notice_losses(void);
 /* Why the file is behind what is running, or NULL. */
 const char *state_save_failure(void);
 

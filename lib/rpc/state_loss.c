@@ -26,15 +26,16 @@ static bool has_successor(const char *line, const struct lines *was, const struc
 	return false;
 }
 
-void state_keep_lost(const char *saved, const char *running)
+bool state_keep_lost(const char *saved, const char *running)
 {
 	struct lines was = { 0 }, now = { 0 };
-	bool indexed = lines_init(&was, saved) && lines_init(&now, running);
+	bool kept = lines_init(&was, saved) && lines_init(&now, running);
 
-	for (size_t i = 0; indexed && i < was.count; i++)
+	for (size_t i = 0; kept && i < was.count; i++)
 		if (!lines_have(&now, was.in_order[i]) &&
 		    !has_successor(was.in_order[i], &was, &now))
-			pending_add_lost(was.in_order[i]);
+			kept = pending_add_lost(was.in_order[i]);
 	lines_free(&was);
 	lines_free(&now);
+	return kept;
 }

@@ -173,19 +173,22 @@ static void note_failure(struct pending *pending, int code, const struct gyre_er
 		gyre_object_get(pending->subject);
 }
 
-void pending_add_lost(const char *line)
+bool pending_add_lost(const char *line)
 {
 	struct gyre_error err;
 	struct pending *pending = add(line, strlen(line), &err);
 
+	if (!pending && err.code == -ENOMEM)
+		return false;
 	if (!pending) {
 		gyre_log(GYRE_LOG_ERROR, "a lost device leaves the state file: %s", err.message);
-		return;
+		return true;
 	}
 	gyre_error_set(&err, -ENODEV, "%s: its device went while the program ran",
 		       pending->method_name);
 	note_failure(pending, err.code, &err);
 	gyre_log_limited(GYRE_LOG_WARNING, "kept as pending call %u: %s", pending->id, err.message);
+	return true;
 }
 
 /* Returns whether a call lacked something that another may have brought. */
