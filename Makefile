@@ -5,7 +5,7 @@ B ?= build
 all:
 
 clean:
-	rm -rf $(B)/obj $(B)/bin $(B)/lib $(B)/examples $(B)/fio $(B)/test $(B)/lint
+	rm -rf $(B)/obj $(B)/bin $(B)/lib $(B)/examples $(B)/fio $(B)/fuzz $(B)/test $(B)/lint
 
 ifneq ($(MAKECMDGOALS),clean)
 ifeq ($(wildcard $(B)/config.mk),)
@@ -13,5 +13,5 @@ $(error $(B) is not configured; run ./configure$(if $(filter-out build,$(B)), --
 endif
 include $(B)/config.mk
 include mk/flags.mk mk/build.mk mk/fio.mk
--include mk/check.mk mk/count.mk mk/schema.mk
+include mk/check.mk mk/count.mk mk/fuzz.mk mk/stress.mk mk/schema.mk
 endif

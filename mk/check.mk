@@ -13,8 +13,10 @@ SHELL_FILES := $(filter %.sh configure .ci/run,$(FILES))
 TIDY_STAMPS := $(patsubst %,$(B)/lint/%.tidy,$(filter-out %.h $(LEFT_OUT),$(C_FILES)))
 
 PYTEST = GYRE_BUILD=$(B) PYTHONDONTWRITEBYTECODE=1 $(VENV)/bin/pytest
+# Two workers to a core, since many tests wait.
+PYTEST_WORKERS = -n $$((2 * $$(nproc))) --maxprocesses=8 --dist=worksteal
 
-.PHONY: venv test test-moves test-power test-guest test-ceph test-iscsi lint lint-format lint-python lint-shell format
+.PHONY: venv test test-power test-guest test-ceph test-iscsi lint lint-format lint-python lint-shell format
 
 venv: $(VENV)/requirements.txt
 
@@ -22,13 +24,8 @@ $(VENV)/requirements.txt: test/requirements.txt
 	$(call run,PIP) python3 -m venv $(VENV) && \
 		$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $< && cp $< $@
 
-# Two workers to a core, since many tests wait.
 test: all unit-programs venv
-	$(PYTEST) -n $$((2 * $$(nproc))) --maxprocesses=8 --dist=worksteal test/unit test/integration $(PYTEST_FLAGS)
-
-# For a TSan build: a queue that moves and keeps something of its old core's seldom fails otherwise.
-test-moves: $(B)/bin/nvmf_tgt venv
-	$(PYTEST) test/integration/test_tcp_tuning.py $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_WORKERS) test/unit test/integration $(PYTEST_FLAGS)
 
 test-power: $(filter %_power_test,$(UNIT_TESTS)) venv
 	GYRE_POWER_SEEDS=2 $(PYTEST) -n auto --timeout=900 test/unit -k power_test $(PYTEST_FLAGS)

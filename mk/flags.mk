@@ -24,12 +24,19 @@ endif
 ifeq ($(ENABLE_TSAN),y)
 CODEGEN += -fsanitize=thread
 endif
+ifeq ($(ENABLE_FUZZ),y)
+CODEGEN += -fsanitize=fuzzer-no-link
+endif
+ifeq ($(ENABLE_COVERAGE),y)
+CODEGEN += --coverage -fprofile-update=atomic
+endif
 ifeq ($(ENABLE_WERROR),y)
 WARNINGS += -Werror
 endif
 
 CFLAGS := -std=gnu11 $(WARNINGS) -Wmissing-prototypes -Wstrict-prototypes $(CODEGEN) $(USER_CFLAGS)
-CXXFLAGS := -std=c++17 $(WARNINGS) $(CODEGEN) $(USER_CFLAGS)
+# The C compiler links, and clang then leaves out the runtime that checks C++ types.
+CXXFLAGS := -std=c++17 $(WARNINGS) $(CODEGEN) -fno-sanitize=vptr $(USER_CFLAGS)
 LDFLAGS := $(filter -Werror,$(WARNINGS)) $(CODEGEN) -Wl,--as-needed $(USER_LDFLAGS)
 
 # $(call source_flags,FILE): modules and examples see no private header.
@@ -38,6 +45,7 @@ source_flags = $(if $(filter lib/% app/% test/%,$1),-Ilib) \
 	       $(if $(filter module/bdev/aio/% module/bdev/uring/%,$1),-Imodule/bdev) \
 	       $(if $(filter app/fio_plugin/%,$1),-idirafter $(FIO_DIR)) \
 	       $(if $(filter %.cpp,$1),$(JSON_CFLAGS)) \
+	       $(if $(filter test/fuzz/% test/stress/%,$1),-Itest/unit) \
 	       $(if $(filter app/% test/%,$1),-Iapp)
 
 ifeq ($(V),1)

@@ -64,7 +64,7 @@ stage_iscsi() {
 
 stage_tsan() {
 	./configure --build-dir=build/tsan --enable-debug --enable-tsan --enable-werror >/dev/null
-	suite tsan build/tsan test-moves
+	suite tsan build/tsan test-teardown
 }
 
 (($#)) || set -- lint default asan tsan power iscsi ceph guest demo

@@ -19,6 +19,10 @@ from typing import Any, TypeVar
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = (ROOT / os.environ.get("GYRE_BUILD", "build")).resolve()
 
+# `make soak` asks for the long form of each suite. The seed decides every random choice.
+LONG = bool(os.environ.get("GYRE_LONG"))
+SEED = int(os.environ.get("GYRE_SEED", "1"))
+
 # Only a failing test waits this long, so it can suit a loaded machine.
 TIMEOUT = 60.0
 

@@ -1,4 +1,4 @@
-/* CUnit without the boilerplate: each TEST registers itself, and unit.c has main(). */
+/* CUnit without the boilerplate: each TEST registers itself, and unit_main.c has main(). */
 #ifndef UNIT_H
 #define UNIT_H
 
@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 void unit_register(const char *name, void (*fn)(void));
+void unit_record(bool passed, const char *message, const char *file, int line);
 void unit_check_equal(long long actual, long long expected, const char *text, const char *file,
 		      int line);
 void unit_check_contains(const char *text, const char *part, const char *file, int line);

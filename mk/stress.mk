@@ -1,0 +1,13 @@
+# The suites that try to break a running program. docs/stress.md describes them.
+
+STRESS_PROGRAMS := programs
+
+.PHONY: test-stress test-teardown
+
+test-stress: $(STRESS_PROGRAMS) venv
+	$(PYTEST) $(PYTEST_WORKERS) test/stress $(PYTEST_FLAGS)
+
+# For a TSan build: a queue that moves and keeps something of its old core's seldom fails otherwise.
+test-teardown: $(B)/bin/nvmf_tgt venv
+	$(PYTEST) $(PYTEST_WORKERS) test/integration/test_tcp_tuning.py \
+		$(wildcard test/stress/test_teardown*.py) $(PYTEST_FLAGS)
