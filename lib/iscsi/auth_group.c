@@ -117,12 +117,14 @@ static int check_secrets(struct iscsi_secret *secrets, size_t count, struct gyre
 {
 	if (count > MAX_SECRETS)
 		return gyre_fail(err, -ENOSPC, "an auth group has at most %d users", MAX_SECRETS);
-	for (struct iscsi_secret *secret = secrets; secret < secrets + count; secret++) {
+	for (size_t i = 0; i < count; i++) {
+		struct iscsi_secret *secret = &secrets[i];
+
 		if (secret->muser && !*secret->muser)
 			secret->muser = NULL;
 		if (secret->msecret && !*secret->msecret)
 			secret->msecret = NULL;
-		if (find_user(secrets, secret - secrets, secret->user))
+		if (find_user(secrets, i, secret->user))
 			return gyre_fail(err, -EEXIST, "user \"%s\" already exists", secret->user);
 		if (!secret->muser != !secret->msecret)
 			return gyre_fail(err, -EINVAL,
