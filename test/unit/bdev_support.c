@@ -166,7 +166,10 @@ static int release_core(void *arg)
 
 void strict_disk_release(struct strict_disk *disk, unsigned int core)
 {
-	gyre_run_on(core, release_core, disk);
+	if (gyre_core_current() == (int)core)
+		release_core(disk);
+	else
+		gyre_run_on(core, release_core, disk);
 }
 
 struct gyre_error rpc_error;
