@@ -1,10 +1,12 @@
 /*
  * A core's buffer pool: one last-in, first-out list per power of two. A control task adds
  * doubling regions while waiters park, and a region is handed out in order, so that what is never
- * needed never becomes resident.
+ * needed never becomes resident. The limit binds what is taken as well as what is added, or deep
+ * queues would absorb each region that was added for an urgent waiter.
  */
 #include "reactor/buffer.h"
 #include "reactor/reactor.h"
+#include "reactor/task.h"
 #include "util/poison.h"
 
 #include <stdlib.h>
@@ -22,6 +24,7 @@ struct size_class {
 	char *fresh, *fresh_end;
 	size_t allocated;
 	unsigned int waiting;
+	bool no_memory;		     /* a growth has failed since the waiting began */
 	struct gyre_list waiters[2]; /* by urgency; set up while waiting is not 0 */
 };
 
@@ -33,7 +36,8 @@ struct pool_region {
 
 struct pool {
 	_Alignas(GYRE_CACHE_LINE) struct size_class classes[CLASSES];
-	uint64_t allocated, in_use;
+	uint64_t allocated, in_use, limit;
+	unsigned int waiting;
 	struct pool_region *regions;
 	struct gyre_work serve;
 	bool serve_queued;
@@ -78,27 +82,47 @@ static void *class_take(struct size_class *bin, size_t size)
 	return buffer;
 }
 
+static uint64_t limit_per_core(void)
+{
+	uint64_t total = total_limit;
+
+	return total == UINT64_MAX ? DEFAULT_LIMIT_PER_CORE
+				   : GYRE_MAX(total / gyre_core_count(), REGION_MIN);
+}
+
+static bool has_urgent(const struct size_class *bin)
+{
+	return !gyre_list_empty(&bin->waiters[true]);
+}
+
+static bool has_one_to_serve(const struct pool *pool, const struct size_class *bin)
+{
+	return bin->waiting && (has_urgent(bin) || pool->in_use < pool->limit);
+}
+
+/* Whether its waiters have nothing to hope for but a growth. */
+static bool must_grow(const struct size_class *bin)
+{
+	return !bin->allocated || has_urgent(bin);
+}
+
 /* How much the class may grow by: 0 if its waiters must do with what comes back. */
 static size_t growth_of(const struct size_class *bin)
 {
 	struct pool *pool = this_reactor->pool;
-	uint64_t total = total_limit;
-	uint64_t limit = total == UINT64_MAX ? DEFAULT_LIMIT_PER_CORE : total / gyre_core_count();
 	size_t least = GYRE_MAX(class_size(bin), REGION_MIN), size = least;
 
-	if (pool->allocated + least > limit)
-		return !bin->allocated || !gyre_list_empty(&bin->waiters[true]) ? least : 0;
+	if (bin->no_memory || pool->allocated + least > pool->limit)
+		return must_grow(bin) ? least : 0;
 	while (2 * size <= GYRE_MIN(bin->allocated, REGION_MAX) &&
-	       pool->allocated + 2 * size <= limit)
+	       pool->allocated + 2 * size <= pool->limit)
 		size *= 2;
 	return size;
 }
 
 static struct buffer_waiter *first_waiter(struct size_class *bin)
 {
-	bool urgent = !gyre_list_empty(&bin->waiters[true]);
-
-	return gyre_list_first(&bin->waiters[urgent], struct buffer_waiter, link);
+	return gyre_list_first(&bin->waiters[has_urgent(bin)], struct buffer_waiter, link);
 }
 
 static void answer(struct buffer_waiter *waiter, void *buffer)
@@ -131,8 +155,10 @@ static void grow_finish(struct gyre_work *work)
 		bin->allocated += region->size;
 		pool->allocated += region->size;
 		poison(region->start, region->size);
-	} else if (bin->waiting && !bin->free) {
-		/* Each failure turns one waiter away, so that the retries come to an end. */
+	} else if (!bin->no_memory) {
+		bin->no_memory = true;
+	} else if (bin->waiting && !bin->free && must_grow(bin)) {
+		/* Not even the least was to be had. One waiter goes, so that the retries end. */
 		answer(first_waiter(bin), NULL);
 	}
 	serve_soon();
@@ -164,8 +190,9 @@ static void serve_waiters(struct gyre_work *work)
 	struct pool *pool = this_reactor->pool;
 
 	pool->serve_queued = false;
+	pool->limit = limit_per_core();
 	for (struct size_class *bin = pool->classes; bin < pool->classes + CLASSES; bin++) {
-		while (bin->waiting) {
+		while (has_one_to_serve(pool, bin)) {
 			struct buffer_waiter *waiter = first_waiter(bin);
 			void *buffer = class_take(bin, waiter->size);
 
@@ -173,13 +200,13 @@ static void serve_waiters(struct gyre_work *work)
 				break;
 			answer(waiter, buffer);
 		}
-		if (!bin->waiting || pool->growing)
+		if (!has_one_to_serve(pool, bin) || pool->growing)
 			continue;
 		pool->grow_size = growth_of(bin);
 		if (pool->grow_size) {
 			pool->growing = bin;
 			pool->grow.fn = grow_task;
-			gyre_task_start(&pool->grow);
+			task_start_brief(&pool->grow);
 		}
 	}
 }
@@ -189,7 +216,8 @@ void *buffer_get(size_t size)
 	struct pool *pool = this_reactor->pool;
 	struct size_class *bin = &pool->classes[class_of(size)];
 
-	return gyre_unlikely(bin->waiting) ? NULL : class_take(bin, size);
+	return gyre_unlikely(bin->waiting || pool->in_use >= pool->limit) ? NULL
+									  : class_take(bin, size);
 }
 
 void buffer_put(void *buffer, size_t size)
@@ -202,7 +230,7 @@ void buffer_put(void *buffer, size_t size)
 	bin->free = buffer;
 	poison(buffer, class_size(bin));
 	pool->in_use -= class_size(bin);
-	if (gyre_unlikely(bin->waiting))
+	if (gyre_unlikely(pool->waiting))
 		serve_soon();
 }
 
@@ -211,7 +239,9 @@ void buffer_wait(struct buffer_waiter *waiter)
 	struct pool *pool = this_reactor->pool;
 	struct size_class *bin = &pool->classes[class_of(waiter->size)];
 
+	pool->waiting++;
 	if (!bin->waiting++) {
+		bin->no_memory = false;
 		gyre_list_init(&bin->waiters[false]);
 		gyre_list_init(&bin->waiters[true]);
 	}
@@ -225,6 +255,7 @@ void buffer_cancel(struct buffer_waiter *waiter)
 
 	gyre_list_remove(&waiter->link);
 	pool->classes[class_of(waiter->size)].waiting--;
+	pool->waiting--;
 }
 
 void buffers_set_limit(uint64_t bytes)

@@ -30,7 +30,7 @@ void buffer_wait(struct buffer_waiter *waiter);
 /* Withdraws a waiter that is queued and has not been called. */
 void buffer_cancel(struct buffer_waiter *waiter);
 
-/* Caps the growth of all pools together. Any limit makes progress, even 0. Any thread. */
+/* Caps all pools together, but for the urgent. Any limit makes progress, even 0. Any thread. */
 void buffers_set_limit(uint64_t bytes);
 
 /* The bytes that this core's pool has, and how many of them are taken. */

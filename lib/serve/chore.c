@@ -1,8 +1,9 @@
 /*
- * Carries work between the reactors and the control side. One task serves all chores, and none of
- * them waits, so however many hosts connect at once they cannot fill the task pool.
+ * Carries work between the reactors and the control side. One brief task serves all chores, so
+ * hosts cannot fill the task pool, and a full one does not keep them out.
  */
 #include "serve/chore.h"
+#include "reactor/task.h"
 
 #include <stdatomic.h>
 
@@ -33,14 +34,14 @@ void chore_post(struct gyre_work *work)
 	bool first = gyre_inbox_post(&posted, work);
 
 	if (!atomic_exchange(&task_queued, true))
-		gyre_task_start(&task);
+		task_start_brief(&task);
 	if (first)
 		gyre_control_notify();
 }
 
 bool chore_wait(uint64_t deadline)
 {
-	/* The waiters may be all that the pool has, so they do the chores themselves. */
+	/* It has the lock already, which spares a turn of the task. */
 	if (run_chores())
 		return gyre_clock() < deadline;
 	return gyre_control_wait(deadline);

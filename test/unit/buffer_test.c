@@ -70,12 +70,15 @@ TEST(at_its_limit_the_pool_serves_in_order_and_grows_only_for_the_urgent)
 	unit_await(&served, 2);
 	CHECK(clients[0].buffer && !clients[1].buffer && !clients[2].buffer && clients[3].buffer);
 
+	/* What was added for the urgent one is not for the others to share. */
+	gyre_run_on(0, give_back, &clients[3]);
+	gyre_run_on_all(NULL, NULL);
+	CHECK_EQUAL(gyre_run_on(0, bytes_in_use, NULL), LARGE);
 	gyre_run_on(0, give_back, &clients[0]);
 	unit_await(&served, 3);
 	CHECK(clients[1].buffer == clients[0].buffer && !clients[2].buffer);
 	gyre_run_on(0, cancel, &clients[2]);
 	gyre_run_on(0, give_back, &clients[1]);
-	gyre_run_on(0, give_back, &clients[3]);
 	CHECK_EQUAL(gyre_run_on(0, bytes_in_use, NULL), 0);
 	CHECK_EQUAL(served, 3);
 }
