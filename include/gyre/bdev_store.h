@@ -27,7 +27,7 @@ uint16_t gyre_bdev_run(struct gyre_bdev_handle *handle, unsigned int op, unsigne
 
 /*
  * These move size bytes of data, in any memory, from block lba on. A write pads its last block with
- * zeroes, and flags is 0 or GYRE_BDEV_FUA. -EIO if the device fails.
+ * zeroes, and flags is 0 or GYRE_BDEV_FUA. -ENOSPC if the device is full, -EIO if it fails.
  */
 int gyre_bdev_read_data(struct gyre_bdev_handle *handle, uint64_t lba, void *data, size_t size,
 			struct gyre_error *err);

@@ -1,4 +1,6 @@
 /* Blocking I/O for control tasks, on whole blocks with whatever metadata they have. */
+#include "util/status.h"
+
 #include <gyre/bdev_store.h>
 #include <inttypes.h>
 #include <string.h>
@@ -54,7 +56,8 @@ static int report(const struct gyre_bdev_handle *handle, const char *verb, uint6
 {
 	if (!status)
 		return 0;
-	return gyre_fail(err, -EIO, "cannot %s block %" PRIu64 " of bdev \"%s\": %s", verb, lba,
+	return gyre_fail(err, status_to_errno(status),
+			 "cannot %s block %" PRIu64 " of bdev \"%s\": %s", verb, lba,
 			 info_of(handle)->name, gyre_status_text(status));
 }
 
@@ -101,8 +104,8 @@ int gyre_bdev_flush(struct gyre_bdev_handle *handle, struct gyre_error *err)
 	uint16_t status = gyre_bdev_run(handle, GYRE_BDEV_FLUSH, 0, 0, 0, NULL);
 
 	if (status)
-		return gyre_fail(err, -EIO, "cannot flush bdev \"%s\": %s", info_of(handle)->name,
-				 gyre_status_text(status));
+		return gyre_fail(err, status_to_errno(status), "cannot flush bdev \"%s\": %s",
+				 info_of(handle)->name, gyre_status_text(status));
 	return 0;
 }
 

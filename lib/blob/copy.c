@@ -1,5 +1,6 @@
 /* Copy on write: gives a blob a cluster of its own, which holds what it read there before. */
 #include "blob/core.h"
+#include "util/status.h"
 
 #include <gyre/env.h>
 #include <inttypes.h>
@@ -26,7 +27,7 @@ static int cluster_copy(struct gyre_blob_store *store, uint32_t from, uint32_t t
 		status = gyre_bdev_execute(store->base, &request);
 	}
 	if (status)
-		return gyre_fail(err, -EIO,
+		return gyre_fail(err, status_to_errno(status),
 				 "cannot copy a cluster at block %" PRIu64 " of bdev \"%s\": %s",
 				 request.lba, base_name(store->base), gyre_status_text(status));
 	return 0;

@@ -1,6 +1,7 @@
 /* Which clusters are free. None of this is on disk: a load works it out from the blobs' maps. */
 #include "bdev/core.h"
 #include "blob/core.h"
+#include "util/status.h"
 
 #include <inttypes.h>
 
@@ -154,7 +155,8 @@ int space_zero(struct gyre_blob_store *store, uint32_t first, uint32_t count,
 	uint16_t status = run_on_clusters(store, GYRE_BDEV_WRITE_ZEROES, first, count);
 
 	if (status)
-		return gyre_fail(err, -EIO, "cannot zero block %" PRIu64 " of bdev \"%s\": %s",
+		return gyre_fail(err, status_to_errno(status),
+				 "cannot zero block %" PRIu64 " of bdev \"%s\": %s",
 				 cluster_lba(store, first), base_name(store->base),
 				 gyre_status_text(status));
 	return 0;

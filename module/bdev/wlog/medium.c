@@ -50,12 +50,18 @@ static int sync_folder(const char *path)
 	return rc;
 }
 
-/* All the space is taken now, so that no later write can lack it. */
+/* All the space is taken now, so that no later write can lack it. A copied log has holes too. */
+static int take_space(const struct medium *medium)
+{
+	return -posix_fallocate(medium->fd, 0, medium->size);
+}
+
 static int empty_file(struct medium *medium, size_t size)
 {
-	int rc = ftruncate(medium->fd, 0) ? -errno : -posix_fallocate(medium->fd, 0, size);
+	int rc;
 
 	medium->size = size;
+	rc = ftruncate(medium->fd, 0) ? -errno : take_space(medium);
 	if (!rc && fsync(medium->fd))
 		rc = -errno;
 	return rc ? rc : sync_folder(medium->path);
@@ -122,7 +128,7 @@ static int map(struct medium *medium)
 
 int medium_load(struct medium *medium, size_t size, struct gyre_error *err)
 {
-	int rc = size ? empty_file(medium, size) : 0;
+	int rc = size ? empty_file(medium, size) : take_space(medium);
 
 	if (!rc)
 		rc = map(medium);
