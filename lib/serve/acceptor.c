@@ -5,11 +5,14 @@
 #include <gyre/log.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define ACCEPTING_CORE	 0
 #define ACCEPTS_PER_PASS 8
 #define BACK_OFF_NS	 (100 * GYRE_NS_PER_MS)
+/* Descriptors that no host can take: for RPC, HTTP and the files that the operator needs. */
+#define RESERVE_MAX 256
 
 struct acceptor {
 	acceptor_fn *fn;
@@ -46,6 +49,21 @@ static void back_off(struct acceptor *acceptor, int error)
 	gyre_timer_set(acceptor->back_off, gyre_now() + BACK_OFF_NS);
 }
 
+/* A new descriptor is the lowest that is free, so a high one means that few are left. */
+static bool is_reserved(const struct acceptor *acceptor, int fd)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) ||
+	    (rlim_t)fd < files.rlim_cur - GYRE_MIN(files.rlim_cur / 4, RESERVE_MAX))
+		return false;
+	gyre_log_limited(
+		GYRE_LOG_WARNING,
+		"refused a connection on port %u: the limit of %llu open files is near; raise ulimit -n or LimitNOFILE",
+		acceptor->port, (unsigned long long)files.rlim_cur);
+	return true;
+}
+
 static int accept_one(struct acceptor *acceptor)
 {
 	union sock_address local, peer;
@@ -53,6 +71,10 @@ static int accept_one(struct acceptor *acceptor)
 
 	if (fd < 0)
 		return fd;
+	if (is_reserved(acceptor, fd)) {
+		close(fd);
+		return 0;
+	}
 	rc = acceptor->fn(acceptor->arg, fd, &local, &peer);
 	if (rc)
 		close(fd);

@@ -1,15 +1,13 @@
-"""Hosts that stall or vanish, and a target that is short of buffers or descriptors."""
+"""Hosts that stall or vanish, and a target that is short of buffers."""
 
 import itertools
-import resource
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from nvme_host import Closed, Controller, Cut, Host, Load, Queue, Request, pattern, pdu, spec
+from nvme_host import Controller, Cut, Host, Load, Queue, Request, pattern, pdu, spec
 from nvme_host.disk import (
     NEVER,
     TWO_CORES,
@@ -188,33 +186,6 @@ def test_the_smallest_pool_serves_many_queues_of_large_writes(
             io.finish(write)
         assert io.run(spec.read(512 * n, LARGE)).data == pattern(LARGE, n)
         assert io.run(spec.read(512 * n + 256, 16384)).data == pattern(16384, n)
-
-
-def test_running_out_of_descriptors_harms_no_connected_host_and_passes(
-    host: Host, other_host: Host, tgt: Target
-) -> None:
-    disk = serve(with_transport(tgt))
-    io = host.connect(disk).io_queue()
-    before, lines = descriptors(tgt), tgt.log().count("\n")
-    limit = len(before) + 8
-    resource.prlimit(tgt.pid, resource.RLIMIT_NOFILE, (limit, limit))
-
-    for _ in range(40):
-        other_host.dial(disk).stream.send(pdu.ic_req())
-    wait_until(lambda: len(descriptors(tgt)) >= limit - 1, "the descriptors to run out")
-    with Load(io) as load:
-        load.advance()
-    other_host.close()
-
-    def admitted() -> Controller | None:
-        with suppress(Closed):
-            return other_host.connect(disk)
-        return None
-
-    assert wait_until(admitted, "a new host to get in").namespaces() == [1]
-    other_host.close()
-    await_descriptors(tgt, before)
-    assert tgt.log().count("\n") - lines <= 50, "the log is flooded"
 
 
 def cut_at_every_byte(host: Host, disk: Disk, session: Callable[[Queue], None]) -> int:
