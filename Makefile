@@ -12,6 +12,6 @@ ifeq ($(wildcard $(B)/config.mk),)
 $(error $(B) is not configured; run ./configure$(if $(filter-out build,$(B)), --build-dir=$(B)))
 endif
 include $(B)/config.mk
-include mk/flags.mk mk/build.mk mk/fio.mk
+include mk/flags.mk mk/build.mk mk/fio.mk mk/install.mk
 include mk/check.mk mk/count.mk mk/fuzz.mk mk/stress.mk mk/schema.mk
 endif

@@ -26,14 +26,20 @@ $(B)/obj/%.o: %.c $(B)/config.mk mk/flags.mk
 $(B)/obj/%.o: %.cpp $(B)/config.mk mk/flags.mk
 	$(call run,CXX) $(CXX) $(CPPFLAGS) $(call source_flags,$<) $(CXXFLAGS) -MMD -MP -c $< -o $@
 
-$(B)/lib/libgyre.a: $(LIB_OBJECTS)
-	$(call run,AR) rm -f $@; $(AR) rcs $@ $^
+# One member, so that a program gets every method's constructor, and none of the private names.
+$(B)/lib/libgyre.a: $(B)/obj/libgyre.o
+	$(call run,AR) rm -f $@; $(AR) rcs $@ $<
 
-$(B)/lib/libgyre.so.0: $(LIB_OBJECTS) mk/libgyre.map
+$(B)/obj/libgyre.o: $(LIB_OBJECTS)
+	$(call run,LD) $(CC) -r -nostdlib $(filter-out -fsanitize=% --coverage,$(CODEGEN)) \
+		$(if $(FAT_LTO),-flinker-output=nolto-rel) -Wl,--force-group-allocation $^ -o $@.all && \
+		objcopy -w '--keep-global-symbol=gyre_*' $@.all $@ && rm $@.all
+
+$(B)/lib/libgyre.so.1: $(LIB_OBJECTS) mk/libgyre.map
 	$(call run,LD) $(CC) -shared $(LDFLAGS) -Wl,-soname,$(@F),--version-script=mk/libgyre.map \
 		$(LIB_OBJECTS) $(DPDK_SHARED) $(LIBS) -o $@
 
-$(B)/lib/libgyre.so: $(B)/lib/libgyre.so.0
+$(B)/lib/libgyre.so: $(B)/lib/libgyre.so.1
 	$(call run,LN) ln -sf $(<F) $@
 
 # Programs hold the whole library and export its public symbols, for the modules that they load.
@@ -56,7 +62,7 @@ $(B)/examples/%: $(B)/obj/examples/%.o $(B)/lib/libgyre.so
 	$(call run,LD) $(CC) $(LDFLAGS) $< -L$(B)/lib -lgyre '-Wl,-rpath,$$ORIGIN/../lib' -o $@
 
 # Whole-program optimisation of every test would take minutes, so they link the machine code.
-TEST_LDFLAGS := $(LDFLAGS) $(if $(filter -ffat-lto-objects,$(CODEGEN)),-fno-lto)
+TEST_LDFLAGS := $(LDFLAGS) $(if $(FAT_LTO),-fno-lto)
 
 $(UNIT_TESTS): $(B)/test/%: $(B)/obj/test/unit/%.o $(call objects,$(UNIT_SUPPORT)) $(LIB_OBJECTS) \
 			    $(B)/obj/app/common.a

@@ -13,10 +13,10 @@ CODEGEN += -O2
 CPPFLAGS += -DNDEBUG
 endif
 ifeq ($(ENABLE_LTO),y)
-CODEGEN += -flto=auto
-# Machine code beside the bytecode, so that any compiler can link libgyre.a.
-CODEGEN += $(shell $(CC) -Werror -ffat-lto-objects -E -x c /dev/null >/dev/null 2>&1 && \
+# GCC can keep machine code beside the bytecode, which the tests link.
+FAT_LTO := $(shell $(CC) -Werror -ffat-lto-objects -E -x c /dev/null >/dev/null 2>&1 && \
 	     echo -ffat-lto-objects)
+CODEGEN += -flto=auto $(FAT_LTO)
 endif
 ifeq ($(ENABLE_ASAN),y)
 CODEGEN += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
