@@ -31,7 +31,6 @@ static struct http_server *http;
 static int http_prepare(struct gyre_error *err)
 {
 	const struct http_options options = {
-		.size = sizeof(options),
 		.address = http_address,
 		.credentials = http_credentials,
 		.allowed = app_settings.rpcs_allowed,

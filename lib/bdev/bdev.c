@@ -243,14 +243,16 @@ int gyre_bdev_register_layer(const struct gyre_bdev_driver *driver, void *device
 			     struct gyre_bdev **result, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
-	struct gyre_bdev *bdev = calloc(1, sizeof(*bdev));
+	struct gyre_bdev *bdev;
 	int rc;
 
+	if (sized_check(gyre_bdev_driver, driver, err) || sized_check(gyre_bdev_info, info, err))
+		return -EINVAL;
+	bdev = calloc(1, sizeof(*bdev));
 	if (!bdev)
 		return gyre_fail_nomem(err);
 	sized_import(&bdev->driver, sizeof(bdev->driver), driver);
 	sized_import(&bdev->info, sizeof(bdev->info), info);
-	bdev->info.size = sizeof(bdev->info);
 	bdev->identity = driver;
 	bdev->device = device;
 	bdev->blocks = blocks;

@@ -138,9 +138,12 @@ static void settle(uint64_t call_began)
 void gyre_bdev_add_examiner(const struct gyre_bdev_examiner *examiner)
 {
 	GYRE_CONTROL_SCOPE;
+	struct gyre_error err;
 
 	method_settle = settle;
-	if (examiner_count < MAX_EXAMINERS)
+	if (sized_check(gyre_bdev_examiner, examiner, &err))
+		gyre_log(GYRE_LOG_ERROR, "cannot add an examiner: %s", err.message);
+	else if (examiner_count < MAX_EXAMINERS)
 		sized_import(&examiners[examiner_count++], sizeof(examiners[0]), examiner);
 	else
 		gyre_log(GYRE_LOG_ERROR, "more than %d modules examine bdevs; the last is ignored",

@@ -87,13 +87,14 @@ int gyre_bdev_open(const char *name, const struct gyre_bdev_open_options *option
 {
 	GYRE_CONTROL_CALL(err);
 	struct gyre_bdev *bdev = gyre_bdev_find(name, err);
-	struct gyre_bdev_open_options copy = { 0 };
+	struct gyre_bdev_open_options copy;
 	int rc;
 
 	if (!bdev)
 		return -ENODEV;
-	if (options)
-		sized_import(&copy, sizeof(copy), options);
+	if (sized_check(gyre_bdev_open_options, options, err))
+		return -EINVAL;
+	sized_import(&copy, sizeof(copy), options);
 	rc = check_claims(bdev, &copy, err);
 	return rc ? rc : handle_create(bdev, copy, result, err);
 }

@@ -200,6 +200,8 @@ int gyre_layer_create(const struct gyre_layer_type *type, const void *all_args,
 
 	if (rc)
 		return rc;
+	if (sized_check(gyre_layer_type, type, err))
+		return -EINVAL;
 	if (!strcmp(args->name, args->base_bdev_name))
 		return gyre_fail(err, -EINVAL, "\"%s\" cannot be its own base", args->name);
 	layer = calloc(1, sizeof(*layer));

@@ -101,10 +101,7 @@ static void plan_ext(struct piece *piece)
 	if (!info->dif.md_size || !op_has_data(piece->io.op))
 		return;
 	piece->io.ext = ext;
-	*ext = (struct gyre_bdev_request_ext){ 0 };
-	if (parent->ext && op_has_data(parent->op))
-		sized_import(ext, sizeof(*ext), parent->ext);
-	ext->size = sizeof(*ext);
+	sized_import(ext, sizeof(*ext), op_has_data(parent->op) ? parent->ext : NULL);
 	if (info->dif.interleaved)
 		ext->metadata = NULL;
 	else if (ext->metadata)

@@ -25,6 +25,8 @@ int gyre_bdev_inherit(struct gyre_bdev_info *info, struct gyre_bdev_handle *cons
 		.dif_checks = first->dif_checks,
 	};
 
+	if (sized_check(gyre_bdev_info, info, err))
+		return -EINVAL;
 	for (size_t i = 0; i < count; i++) {
 		const struct gyre_bdev_info *base = &bases[i]->bdev->info;
 
@@ -44,8 +46,6 @@ int gyre_bdev_inherit(struct gyre_bdev_info *info, struct gyre_bdev_handle *cons
 		sum.ops |= base->ops & GYRE_BDEV_OP_BIT(GYRE_BDEV_UNMAP);
 		sum.dif_checks &= base->dif_checks;
 	}
-	if (!info->size)
-		info->size = sizeof(sum);
 	sized_copy(info, &sum);
 	return 0;
 }

@@ -104,6 +104,13 @@ static uint16_t check_data(const struct channel *channel, const struct gyre_bdev
 	return GYRE_STATUS_SUCCESS;
 }
 
+static bool is_valid_ext(const struct gyre_bdev_request_ext *ext)
+{
+	return ext->size == sizeof(*ext) ||
+	       (ext->size >= offsetof(struct gyre_bdev_request_ext, app_tag) &&
+		!sized_check(gyre_bdev_request_ext, ext, NULL));
+}
+
 static uint16_t check(const struct gyre_bdev_lane *lane, const struct gyre_bdev_request *request)
 {
 	uint64_t size = open_blocks(lane->channel);
@@ -114,8 +121,7 @@ static uint16_t check(const struct gyre_bdev_lane *lane, const struct gyre_bdev_
 		return REFUSED(INVALID_OPCODE);
 	if (!(lane->ops & GYRE_BDEV_OP_BIT(request->op)))
 		return REFUSED(WRITE_PROTECTED);
-	if (request->ext &&
-	    (!lane->channel->bdev->info.dif.md_size || request->ext->size < sizeof(*request->ext)))
+	if (request->ext && (!lane->channel->bdev->info.dif.md_size || !is_valid_ext(request->ext)))
 		return REFUSED(INVALID_FIELD);
 	if (request->flags & ~(GYRE_BDEV_FUA | GYRE_BDEV_BORROW))
 		return REFUSED(INVALID_FIELD);
@@ -153,6 +159,9 @@ static bool fits_device(const struct channel *channel, const struct gyre_bdev_re
 		return false;
 	if (!op_has_data(request->op))
 		return true;
+	/* An older caller's extension is short, and a piece has a whole one. */
+	if (request->ext && request->ext->size < sizeof(*request->ext))
+		return false;
 	if (crosses_boundary(channel, request))
 		return false;
 	if (request->flags & GYRE_BDEV_BORROW)

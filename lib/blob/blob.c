@@ -123,6 +123,8 @@ static int change_add_blob(struct change *change, const struct gyre_blob_options
 	struct gyre_uuid uuid;
 	int rc = 0;
 
+	if (sized_check(gyre_blob_options, given, err))
+		return -EINVAL;
 	sized_copy(&options, given);
 	while (store->lowest_free_id < store->id_count && store->by_id[store->lowest_free_id])
 		store->lowest_free_id++;
@@ -163,6 +165,8 @@ int gyre_blob_create(struct gyre_blob_store *store, const struct gyre_blob_optio
 	uint32_t clusters, id;
 	int rc;
 
+	if (sized_check(gyre_blob_options, options, err))
+		return -EINVAL;
 	sized_copy(&own, options);
 	if ((rc = clusters_for(store, own.bytes, &clusters, err)) || (rc = store_begin(store, err)))
 		return rc;

@@ -29,6 +29,8 @@ int gyre_blob_open(struct gyre_blob *blob, const struct gyre_blob_open_options *
 	if (blob->bdev || blob->changing)
 		return gyre_fail(err, -EBUSY, "blob %s is %s", uuid,
 				 blob->bdev ? "open already" : "being changed");
+	if (sized_check(gyre_blob_open_options, options, err))
+		return -EINVAL;
 	sized_copy(&own, options);
 	info.name = own.name ? own.name : uuid;
 	info.product = own.product;

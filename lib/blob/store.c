@@ -80,6 +80,8 @@ int gyre_blob_store_format(struct gyre_bdev_handle *base,
 	uint32_t first;
 	int rc;
 
+	if (sized_check(gyre_blob_store_options, options, err))
+		return -EINVAL;
 	sized_copy(&own, options);
 	if (!base->options.write)
 		return gyre_fail(err, -EROFS, "bdev \"%s\" is not open for writing",

@@ -13,8 +13,8 @@ int gyre_env_init(const struct gyre_env_options *options, struct gyre_error *err
 {
 	struct gyre_env_options chosen = { .size = sizeof(chosen) };
 
-	if (options && !options->size)
-		return gyre_fail(err, -EINVAL, "gyre_env_options.size is not set");
+	if (sized_check(gyre_env_options, options, err))
+		return -EINVAL;
 	sized_copy(&chosen, options);
 	pthread_mutex_lock(&memory_lock);
 	try_hugepages = !chosen.no_hugepages;

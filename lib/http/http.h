@@ -10,7 +10,6 @@
 struct http_server;
 
 struct http_options {
-	size_t size;		    /* sizeof(struct http_options) */
 	const char *address;	    /* HOST:PORT */
 	const char *credentials;    /* a private file of USER:PASSWORD lines; NULL for no RPC */
 	const char *allowed, *skip; /* as in gyre_rpc_server_options */

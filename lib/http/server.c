@@ -1,9 +1,9 @@
 /* The HTTP server's life, and its limits on connections. */
 #include "http/internal.h"
 #include "rpc/metrics.h"
-#include "util/sized.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #define MAX_CONNECTIONS 128u
@@ -49,19 +49,17 @@ int http_server_create(const struct http_options *options, struct http_server **
 {
 	GYRE_CONTROL_CALL(err);
 	struct http_server *created = calloc(1, sizeof(*created));
-	struct http_options own;
 	int rc;
 
 	if (!created)
 		return gyre_fail_nomem(err);
 	created->endpoint.fd = -1;
-	sized_import(&own, sizeof(own), options);
-	rc = set_up(created, &own, err);
+	rc = set_up(created, options, err);
 	if (rc) {
 		http_server_destroy(created);
 		return rc;
 	}
-	metrics_want_latency |= own.latency;
+	metrics_want_latency |= options->latency;
 	*server = created;
 	return 0;
 }

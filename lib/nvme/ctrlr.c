@@ -340,6 +340,8 @@ int gyre_nvme_ctrlr_attach(const struct gyre_nvme_trid *trid,
 				 name ? name : "unknown");
 	if (!trid->traddr[0])
 		return gyre_fail(err, -EINVAL, "traddr is missing: give the controller's address");
+	if (sized_check(gyre_nvme_ctrlr_options, options, err))
+		return -EINVAL;
 	made = ctrlr_alloc(trid, options);
 	if (!made)
 		return gyre_fail_nomem(err);

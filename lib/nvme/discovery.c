@@ -104,6 +104,8 @@ int gyre_nvme_discover(const struct gyre_nvme_trid *trid,
 
 	if (trid->trtype == GYRE_NVME_TRTYPE_PCIE)
 		return nvme_pcie_discover(trid, found, count, err);
+	if (sized_check(gyre_nvme_ctrlr_options, options, err))
+		return -EINVAL;
 	sized_copy(&brief, options);
 	brief.no_keep_alive = true;
 	brief.events = 0;

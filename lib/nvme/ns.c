@@ -246,6 +246,10 @@ int gyre_nvme_ns_identify(struct gyre_nvme_ctrlr *ctrlr, uint32_t nsid, struct g
 	struct gyre_nvme_ns_data data;
 	int rc;
 
+	/* Each request reads the private members from the caller's struct. */
+	if (ns->size < offsetof(struct gyre_nvme_ns, reserved))
+		return gyre_fail(err, -EINVAL,
+				 "gyre_nvme_ns.size is not set; initialise it with GYRE_INIT");
 	if (!nsid || nsid == GYRE_NVME_NSID_ALL)
 		return gyre_fail(err, -ENODEV, "%u is not a namespace's id", nsid);
 	rc = identify(ctrlr, GYRE_NVME_CNS_NS, nsid, &data, err);

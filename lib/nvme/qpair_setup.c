@@ -96,6 +96,8 @@ int gyre_nvme_qpair_create(struct gyre_nvme_ctrlr *ctrlr,
 	if (ctrlr->io_qpair_count >= ctrlr->info.io_queues)
 		return gyre_fail(err, -ENOSPC, "all %u I/O queues that %s grants are in use",
 				 ctrlr->info.io_queues, ctrlr->name);
+	if (sized_check(gyre_nvme_qpair_options, options, err))
+		return -EINVAL;
 	sized_copy(&given, options);
 	if (given.priority > GYRE_NVME_PRIORITY_URGENT)
 		return gyre_fail(err, -EINVAL, "priority %u is not an enum gyre_nvme_priority",

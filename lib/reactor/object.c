@@ -1,6 +1,7 @@
 /* The registry of named objects, and their life cycle. */
 #include "reactor/object.h"
 #include "reactor/reactor.h"
+#include "util/sized.h"
 
 #include <gyre/log.h>
 #include <gyre/object.h>
@@ -20,7 +21,8 @@ enum object_state {
 
 /* The objects of one class. It lasts for good, like the class. */
 struct kind {
-	const struct gyre_object_class *cls;
+	const struct gyre_object_class *identity; /* what cls is a copy of */
+	struct gyre_object_class cls;
 	struct gyre_list objects;
 	struct kind *next;
 };
@@ -28,7 +30,7 @@ struct kind {
 struct gyre_object {
 	struct gyre_list link, kind_link; /* in creation order */
 	struct gyre_object *bucket_next;
-	const struct gyre_object_class *cls;
+	const struct kind *kind;
 	void *owner;
 	uint64_t serial;
 	enum object_state state;
@@ -54,7 +56,7 @@ static struct gyre_object **slot_of(const struct gyre_object_class *cls, const c
 {
 	struct gyre_object **slot = bucket_of(name);
 
-	while (*slot && ((*slot)->cls != cls || strcmp((*slot)->name, name) != 0))
+	while (*slot && ((*slot)->kind->identity != cls || strcmp((*slot)->name, name) != 0))
 		slot = &(*slot)->bucket_next;
 	return slot;
 }
@@ -63,7 +65,7 @@ static struct kind *kind_find(const struct gyre_object_class *cls)
 {
 	struct kind *kind = kinds;
 
-	while (kind && kind->cls != cls)
+	while (kind && kind->identity != cls)
 		kind = kind->next;
 	return kind;
 }
@@ -73,7 +75,10 @@ static struct kind *kind_add(const struct gyre_object_class *cls)
 	struct kind *kind = malloc(sizeof(*kind));
 
 	if (kind) {
-		*kind = (struct kind){ cls, GYRE_LIST_INIT(kind->objects), kinds };
+		*kind = (struct kind){ .identity = cls,
+				       .objects = GYRE_LIST_INIT(kind->objects),
+				       .next = kinds };
+		sized_import(&kind->cls, sizeof(kind->cls), cls);
 		kinds = kind;
 	}
 	return kind;
@@ -83,19 +88,22 @@ int gyre_object_create(const struct gyre_object_class *cls, const char *name, vo
 		       struct gyre_object **object, struct gyre_error *err)
 {
 	struct gyre_object **slot = slot_of(cls, name), *made;
-	struct kind *kind = kind_find(cls) ?: kind_add(cls);
 	size_t size = strlen(name) + 1;
+	struct kind *kind;
 
+	if (sized_check(gyre_object_class, cls, err))
+		return -EINVAL;
 	if (shutting_down)
 		return gyre_fail(err, -ESHUTDOWN, "cannot make %s \"%s\" during shutdown",
 				 cls->noun, name);
 	if (*slot)
 		return gyre_fail(err, -EEXIST, "%s \"%s\" already exists%s", cls->noun, name,
 				 gyre_object_is_dying(*slot) ? ", and is still being deleted" : "");
+	kind = kind_find(cls) ?: kind_add(cls);
 	made = kind ? calloc(1, sizeof(*made) + size) : NULL;
 	if (!made)
 		return gyre_fail_nomem(err);
-	made->cls = cls;
+	made->kind = kind;
 	made->owner = owner;
 	made->serial = ++last_serial;
 	made->references = 2;
@@ -116,8 +124,8 @@ void gyre_object_put(struct gyre_object *object)
 {
 	if (--object->references)
 		return;
-	if (object->cls->release)
-		object->cls->release(object->owner);
+	if (object->kind->cls.release)
+		object->kind->cls.release(object->owner);
 	free(object);
 }
 
@@ -130,7 +138,8 @@ int gyre_object_lock(struct gyre_object *object, struct gyre_error *err)
 		gyre_control_wait(GYRE_NEVER);
 	if (object->state != OBJECT_GONE)
 		return 0;
-	gyre_error_set(err, -ENODEV, "%s \"%s\" has been deleted", object->cls->noun, object->name);
+	gyre_error_set(err, -ENODEV, "%s \"%s\" has been deleted", object->kind->cls.noun,
+		       object->name);
 	gyre_object_unlock(object);
 	return -ENODEV;
 }
@@ -146,7 +155,7 @@ void gyre_object_unlock(struct gyre_object *object)
 
 void gyre_object_discard(struct gyre_object *object)
 {
-	*slot_of(object->cls, object->name) = object->bucket_next;
+	*slot_of(object->kind->identity, object->name) = object->bucket_next;
 	gyre_list_remove(&object->link);
 	gyre_list_remove(&object->kind_link);
 	object->state = OBJECT_GONE;
@@ -161,7 +170,7 @@ int gyre_object_destroy(struct gyre_object *object, struct gyre_error *err)
 
 	object->state = OBJECT_DYING;
 	objects_died++;
-	rc = object->cls->destroy ? object->cls->destroy(object->owner, err) : 0;
+	rc = object->kind->cls.destroy ? object->kind->cls.destroy(object->owner, err) : 0;
 	if (rc)
 		gyre_object_unlock(object);
 	else
@@ -234,7 +243,7 @@ void *gyre_object_owner(const struct gyre_object *object)
 
 const struct gyre_object_class *object_get_class(const struct gyre_object *object)
 {
-	return object->cls;
+	return &object->kind->cls;
 }
 
 /* Locks the next older or newer object past at. A serial survives waits, as a pointer would not. */
@@ -263,8 +272,8 @@ int objects_destroy_all(struct gyre_error *err)
 	shutting_down = true;
 	/* Every bdev lets go of its requests before any target waits for them. */
 	for (uint64_t serial = 0; (object = lock_next(at, &serial, false));) {
-		if (object->cls->quiesce)
-			object->cls->quiesce(object->owner);
+		if (object->kind->cls.quiesce)
+			object->kind->cls.quiesce(object->owner);
 		at = object->link.prev;
 		gyre_object_unlock(object);
 	}

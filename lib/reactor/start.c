@@ -177,8 +177,8 @@ int gyre_reactors_start(const struct gyre_reactor_options *options, struct gyre_
 	unsigned int started = 0;
 	int rc = 0;
 
-	if (options && !options->size)
-		return gyre_fail(err, -EINVAL, "gyre_reactor_options.size is not set");
+	if (sized_check(gyre_reactor_options, options, err))
+		return -EINVAL;
 	if (core_count || changing)
 		return gyre_fail(err, -EALREADY, "the reactors are running already");
 	sized_copy(&chosen, options);

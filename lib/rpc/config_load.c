@@ -194,6 +194,8 @@ int gyre_config_load(const char *path, const struct gyre_config_options *options
 
 	if (!err)
 		err = &unwanted;
+	if (sized_check(gyre_config_options, options, err))
+		return -EINVAL;
 	sized_copy(&own, options);
 	state_change_begin();
 	rc = config_read_file(path, &text, err);

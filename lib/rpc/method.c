@@ -59,13 +59,18 @@ static const struct gyre_method *lookup(const char *name)
 
 void gyre_method_register(const struct gyre_method *method)
 {
-	struct entry **link = &entries, *entry;
+	struct entry **link = &entries, *entry = NULL;
+	struct gyre_error err;
 	GYRE_CONTROL_SCOPE;
 
-	entry = lookup(method->name) ? NULL : calloc(1, sizeof(*entry));
+	if (!sized_check(gyre_method, method, &err)) {
+		if (lookup(method->name))
+			gyre_error_set(&err, -EEXIST, "the name is taken");
+		else if (!(entry = calloc(1, sizeof(*entry))))
+			gyre_error_set(&err, -ENOMEM, "out of memory");
+	}
 	if (!entry) {
-		gyre_log(GYRE_LOG_ERROR, "cannot add the method %s: %s", method->name,
-			 lookup(method->name) ? "the name is taken" : "out of memory");
+		gyre_log(GYRE_LOG_ERROR, "cannot add the method %s: %s", method->name, err.message);
 		return;
 	}
 	sized_import(&entry->method, sizeof(entry->method), method);

@@ -127,11 +127,14 @@ static void check_allowed(const char *list)
 int gyre_rpc_server_create(const struct gyre_rpc_server_options *options,
 			   struct gyre_rpc_server **server, struct gyre_error *err)
 {
-	struct gyre_rpc_server *created = calloc(1, sizeof(*created));
+	struct gyre_rpc_server *created;
 	struct gyre_rpc_server_options own = { .size = sizeof(own) };
 	unsigned int token;
 	int rc;
 
+	if (sized_check(gyre_rpc_server_options, options, err))
+		return -EINVAL;
+	created = calloc(1, sizeof(*created));
 	if (!created)
 		return gyre_fail_nomem(err);
 	sized_copy(&own, options);
