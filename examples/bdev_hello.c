@@ -4,7 +4,6 @@
  */
 #include <gyre/bdev.h>
 #include <gyre/rpc.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,7 +11,7 @@ struct hello {
 	struct gyre_bdev_request request;
 	struct gyre_bdev_handle *disk;
 	struct iovec block;
-	atomic_bool finished;
+	bool finished; /* atomic */
 };
 
 /* These two run on a reactor, so they never block. */
@@ -26,19 +25,14 @@ static void on_done(struct gyre_bdev_request *request)
 		gyre_bdev_submit(hello->disk, request);
 		return;
 	}
-	hello->finished = true;
+	__atomic_store_n(&hello->finished, true, __ATOMIC_RELEASE);
 	gyre_control_notify();
 }
 
 static int start_write(void *arg)
 {
-	struct hello *hello = arg;
+	struct hello *hello = (struct hello *)arg;
 
-	hello->request = (struct gyre_bdev_request){ .done = on_done,
-						     .op = GYRE_BDEV_WRITE,
-						     .blocks = 1,
-						     .iov = &hello->block,
-						     .iovcnt = 1 };
 	gyre_bdev_submit(hello->disk, &hello->request);
 	return 0;
 }
@@ -46,15 +40,21 @@ static int start_write(void *arg)
 static int greet(struct gyre_bdev_handle *disk, struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = gyre_bdev_get_info(gyre_bdev_of(disk));
-	char *text = gyre_dma_alloc(info->block_size, 4096, GYRE_ANY_NODE);
-	struct hello hello = { .disk = disk, .block = { text, info->block_size } };
+	char *text = (char *)gyre_dma_alloc(info->block_size, 4096, GYRE_ANY_NODE);
+	struct hello hello = {
+		GYRE_FILL(gyre_bdev_request, .done = on_done, .blocks = 1, .iov = &hello.block,
+			  .iovcnt = 1, .op = GYRE_BDEV_WRITE),
+		disk,
+		{ text, info->block_size },
+		false,
+	};
 	GYRE_CONTROL_SCOPE;
 
 	if (!text)
 		return gyre_fail_nomem(err);
 	snprintf(text, info->block_size, "Hello, world");
 	gyre_run_on(0, start_write, &hello);
-	while (!hello.finished)
+	while (!__atomic_load_n(&hello.finished, __ATOMIC_ACQUIRE))
 		gyre_control_wait(GYRE_NEVER);
 
 	if (!hello.request.status)
@@ -68,7 +68,8 @@ static int greet(struct gyre_bdev_handle *disk, struct gyre_error *err)
 
 static int run(const char *config, const char *name, struct gyre_error *err)
 {
-	const struct gyre_bdev_open_options options = { .size = sizeof(options), .write = true };
+	const struct gyre_bdev_open_options options =
+		GYRE_INIT(gyre_bdev_open_options, .write = true);
 	const char *ram_disk = "{\"name\": \"Malloc0\", \"num_blocks\": 64, \"block_size\": 512}";
 	struct gyre_bdev_handle *disk;
 	int rc = config ? gyre_config_load(config, NULL, err)

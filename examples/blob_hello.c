@@ -9,15 +9,15 @@
 #define BLOCK_SIZE 4096
 
 /* An open blob is a bdev. This waits for its request; bdev_hello.c shows how not to. */
-static int transfer(struct gyre_blob *blob, unsigned int op, char *block, struct gyre_error *err)
+static int transfer(struct gyre_blob *blob, uint8_t op, char *block, struct gyre_error *err)
 {
-	const struct gyre_blob_open_options as_bdev = { .size = sizeof(as_bdev), .name = "Blob" };
-	const struct gyre_bdev_open_options options = { .size = sizeof(options),
-							.write = op == GYRE_BDEV_WRITE };
+	const struct gyre_blob_open_options as_bdev =
+		GYRE_INIT(gyre_blob_open_options, .name = "Blob");
+	const struct gyre_bdev_open_options options =
+		GYRE_INIT(gyre_bdev_open_options, .write = op == GYRE_BDEV_WRITE);
 	const struct iovec iov = { block, BLOCK_SIZE };
-	const struct gyre_bdev_request request = {
-		.op = op, .blocks = 1, .iov = &iov, .iovcnt = 1
-	};
+	const struct gyre_bdev_request request =
+		GYRE_FILL(gyre_bdev_request, .blocks = 1, .iov = &iov, .iovcnt = 1, .op = op);
 	struct gyre_bdev_handle *handle;
 	struct gyre_bdev *bdev;
 	uint16_t status;
@@ -36,18 +36,15 @@ static int fill(struct gyre_blob_store *store, struct gyre_error *err)
 {
 	char first[BLOCK_SIZE] = "Hello, world", second[BLOCK_SIZE] = "Hello again";
 	struct gyre_blob_attr name = { "name", "greeting", 8 };
-	const struct gyre_blob_options options = { .size = sizeof(options),
-						   .bytes = 1 << 30,
-						   .thin = true,
-						   .attrs = &name,
-						   .attr_count = 1 };
+	const struct gyre_blob_options options = GYRE_INIT(
+		gyre_blob_options, .bytes = 1 << 30, .thin = true, .attrs = &name, .attr_count = 1);
 	struct gyre_blob *blob;
 	int rc;
 
 	if ((rc = gyre_blob_create(store, &options, &blob, err)) ||
 	    (rc = transfer(blob, GYRE_BDEV_WRITE, first, err)))
 		return rc;
-	name = (struct gyre_blob_attr){ "name", "snapshot", 8 };
+	name.value = "snapshot";
 	rc = gyre_blob_snapshot(blob, &options, NULL, err);
 	return rc ? rc : transfer(blob, GYRE_BDEV_WRITE, second, err);
 }
@@ -70,7 +67,8 @@ static int show(struct gyre_blob_store *store, struct gyre_error *err)
 
 static int greet(struct gyre_bdev_handle *disk, struct gyre_error *err)
 {
-	const struct gyre_blob_store_options options = { .size = sizeof(options), .type = "hello" };
+	const struct gyre_blob_store_options options =
+		GYRE_INIT(gyre_blob_store_options, .type = "hello");
 	struct gyre_blob_store *store;
 	int rc = gyre_blob_store_format(disk, &options, &store, err);
 
@@ -88,9 +86,8 @@ static int run(struct gyre_error *err)
 {
 	const char *ram_disk =
 		"{\"name\": \"Malloc0\", \"num_blocks\": 4096, \"block_size\": 4096}";
-	const struct gyre_bdev_open_options options = { .size = sizeof(options),
-							.write = true,
-							.exclusive = true };
+	const struct gyre_bdev_open_options options =
+		GYRE_INIT(gyre_bdev_open_options, .write = true, .exclusive = true);
 	struct gyre_bdev_handle *disk;
 	int rc;
 

@@ -7,14 +7,16 @@ static bool finished;
 
 static void done(struct gyre_nvme_request *request)
 {
+	(void)request;
 	finished = true;
 }
 
-static int transfer(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_ns *ns,
-		    enum gyre_nvme_op op, void *block, struct gyre_error *err)
+static int transfer(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_ns *ns, uint8_t op,
+		    void *block, struct gyre_error *err)
 {
 	struct iovec iov = { block, ns->block_size };
-	struct gyre_nvme_request request = { done, { ns }, &iov, .lba = 0, .count = 1, .op = op };
+	struct gyre_nvme_request request = GYRE_FILL(gyre_nvme_request, .done = done, .ns = ns,
+						     .iov = &iov, .count = 1, .op = op);
 
 	finished = false;
 	gyre_nvme_submit(qpair, &request);
@@ -26,7 +28,7 @@ static int transfer(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_ns *ns
 static int greet(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_ns *ns,
 		 struct gyre_error *err)
 {
-	char *out = gyre_dma_alloc(2 * (size_t)ns->block_size, 0, GYRE_ANY_NODE);
+	char *out = (char *)gyre_dma_alloc(2 * (size_t)ns->block_size, 0, GYRE_ANY_NODE);
 	int rc;
 
 	if (!out)
@@ -43,9 +45,8 @@ static int greet(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_ns *ns,
 
 int main(int argc, char **argv)
 {
-	struct gyre_error err = { .message =
-					  "usage: nvme_hello 'trtype:PCIe traddr:01:00.0 ns:1'" };
-	struct gyre_nvme_ns ns = { .size = sizeof(ns) };
+	struct gyre_error err = { 0, "usage: nvme_hello 'trtype:PCIe traddr:01:00.0 ns:1'" };
+	struct gyre_nvme_ns ns = GYRE_INIT(gyre_nvme_ns);
 	struct gyre_nvme_ctrlr *ctrlr = NULL;
 	struct gyre_nvme_qpair *qpair = NULL;
 	struct gyre_nvme_trid trid;

@@ -1,6 +1,6 @@
 # A module links against nothing: the program that loads it provides the gyre_ functions.
-GYRE ?= ../..
-CFLAGS ?= -O2 -Wall
+CFLAGS ?= -O2 -Wall -Wextra
+GYRE_CFLAGS ?= $(shell pkg-config --cflags gyre)
 
 window.so: window.c
-	$(CC) $(CFLAGS) -I$(GYRE)/include -fPIC -shared $< -o $@
+	$(CC) $(CFLAGS) $(GYRE_CFLAGS) -fPIC -shared $< -o $@

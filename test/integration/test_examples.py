@@ -32,7 +32,8 @@ def test_bdev_hello_reads_back_what_the_bdev_kept(tmp_path: Path) -> None:
 @pytest.fixture(scope="module")
 def window(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = shutil.copytree(ROOT / "examples/module", tmp_path_factory.mktemp("outside") / "m")
-    subprocess.run(["make", "-s", f"GYRE={ROOT}", "CFLAGS=-Wall -Werror"], cwd=folder, check=True)
+    flags = [f"GYRE_CFLAGS=-I{ROOT}/include", "CFLAGS=-Wall -Wextra -Werror"]
+    subprocess.run(["make", "-s", *flags], cwd=folder, check=True)
     return folder / "window.so"
 
 

@@ -4,6 +4,7 @@
 #include "unit.h"
 
 #include <gyre/control.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -234,4 +235,57 @@ TEST(threads_and_the_stand_in_take_turns_and_lose_no_mail)
 	gyre_core_enter(0);
 	CHECK_EQUAL(additions, 3 * VISITS);
 	gyre_core_leave();
+}
+
+/* Polls until the core would let its thread sleep, and returns what to sleep on. */
+static struct pollfd settle(uint64_t *deadline)
+{
+	struct pollfd wait = { .events = POLLIN };
+
+	do {
+		gyre_core_poll(0);
+		wait.fd = gyre_core_prepare_wait(deadline);
+		REQUIRE(wait.fd >= 0);
+	} while (!*deadline || poll(&wait, 1, 0));
+	return wait;
+}
+
+TEST(a_loop_of_the_applications_own_hears_of_mail_input_timers_and_deferred_work)
+{
+	struct gyre_work work = { .fn = count_work };
+	uint64_t deadline, due = gyre_clock() + 3600 * GYRE_NS_PER_SEC;
+	int fd = eventfd(0, EFD_NONBLOCK);
+	struct gyre_poller *poller;
+	struct gyre_timer *timer;
+	struct pollfd wait;
+
+	start(NULL, 1);
+	gyre_core_enter(0);
+	poller = gyre_poller_create(fd, count_input, &fd);
+	timer = gyre_timer_create(count_chore, NULL);
+	chores = 0;
+	for (int source = 0; source < 2; source++) {
+		wait = settle(&deadline);
+		CHECK_EQUAL(deadline, GYRE_NEVER);
+		if (source)
+			eventfd_write(fd, 1);
+		else
+			gyre_send(0, &work);
+		CHECK_EQUAL(poll(&wait, 1, 0), 1);
+		gyre_core_poll(0);
+		CHECK_EQUAL(chores, source + 1);
+	}
+
+	gyre_timer_set(timer, due);
+	CHECK_EQUAL(settle(&deadline).fd, wait.fd);
+	CHECK_EQUAL(deadline, due);
+	gyre_defer(&work);
+	gyre_core_prepare_wait(&deadline);
+	CHECK_EQUAL(deadline, 0);
+	gyre_core_poll(0);
+
+	gyre_poller_destroy(poller);
+	gyre_timer_destroy(timer);
+	gyre_core_leave();
+	close(fd);
 }
