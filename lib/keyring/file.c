@@ -17,13 +17,14 @@ static int check_private(int fd, const char *path, struct gyre_error *err)
 		return gyre_fail_errno(err, "cannot examine key file %s", path);
 	if (!S_ISREG(status.st_mode))
 		return gyre_fail(err, -EINVAL, "key file %s is not a regular file", path);
+	/* First, since only its owner can change the mode. */
+	if (status.st_uid != geteuid())
+		return gyre_fail(err, -EPERM, "key file %s belongs to user %u; chown it to user %u",
+				 path, status.st_uid, geteuid());
 	if (status.st_mode & (S_IRWXG | S_IRWXO))
 		return gyre_fail(err, -EPERM,
 				 "key file %s has mode %04o, which lets others in; chmod 600 it",
 				 path, status.st_mode & ALLPERMS);
-	if (status.st_uid != geteuid())
-		return gyre_fail(err, -EPERM, "key file %s belongs to user %u; chown it to user %u",
-				 path, status.st_uid, geteuid());
 	return 0;
 }
 

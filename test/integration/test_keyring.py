@@ -44,11 +44,11 @@ def test_a_file_that_others_can_reach_is_refused(shared_tgt: Target, tmp_path: P
     assert error.code == -1 and "chmod 600" in error.message
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 def test_another_users_file_is_refused(shared_tgt: Target, tmp_path: Path):
-    path = key_file(tmp_path, GOOD)
-    os.chown(path, 12345, -1)
-    assert "user 12345" in refusal(shared_tgt, path).message
+    path = Path("/etc/passwd")
+    if os.geteuid() == 0:
+        os.chown(path := key_file(tmp_path, GOOD), 12345, -1)
+    assert f"belongs to user {path.stat().st_uid};" in refusal(shared_tgt, path).message
 
 
 def test_what_is_not_a_small_text_file_is_refused(shared_tgt: Target, tmp_path: Path):
