@@ -118,7 +118,9 @@ static void iommu_remove(struct dma_map *map, const struct dma_span *span)
 						      .iova = span->value,
 						      .size = span->size };
 
-	if (ioctl(container->fd, VFIO_IOMMU_UNMAP_DMA, &request))
+	/* The mappings go with the last group, and after an unplug the kernel has taken that out.
+	 */
+	if (container->groups && ioctl(container->fd, VFIO_IOMMU_UNMAP_DMA, &request))
 		gyre_log_limited(GYRE_LOG_ERROR, "%zu bytes of DMA memory stay pinned: %s",
 				 span->size, strerror(errno));
 	else

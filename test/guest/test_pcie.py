@@ -50,7 +50,7 @@ def target(lab, ports, flags=""):
     finally:
         status, log = lab.guest.wait(job, interrupt=True)
         print(log)
-    assert status == 0
+    assert status == 0 and "stay pinned" not in log
 
 
 def attach(rpc, lab, serial, name="Nvme0", **params):
