@@ -73,6 +73,26 @@ static int restore(void *handle)
 	return 0;
 }
 
+static int has_requests(void *handle)
+{
+	return ((struct gyre_bdev_handle *)handle)->lanes[gyre_core_current()].refs > 1;
+}
+
+/* With no memory for reliefs: a lane that is idle for a moment has no earlier request either. */
+static int await_lulls(struct gyre_bdev_handle *handle, struct gyre_error *err)
+{
+	uint64_t deadline = gyre_clock() + GYRE_DRAIN_TIMEOUT;
+
+	for (unsigned int core = 0; core < handle->bdev->cores; core++) {
+		while (gyre_run_on(core, has_requests, handle)) {
+			if (gyre_clock() >= deadline)
+				return gyre_fail_nomem(err);
+			gyre_control_wait(gyre_clock() + GYRE_NS_PER_MS);
+		}
+	}
+	return 0;
+}
+
 int gyre_bdev_drain(struct gyre_bdev_handle *handle, struct gyre_error *err)
 {
 	GYRE_CONTROL_CALL(err);
@@ -85,7 +105,7 @@ int gyre_bdev_drain(struct gyre_bdev_handle *handle, struct gyre_error *err)
 			continue;
 		while (core--)
 			free(drain.reliefs[core]);
-		return gyre_fail_nomem(err);
+		return await_lulls(handle, err);
 	}
 	gyre_run_on_all(relieve, &drain);
 	rc = lanes_await(handle, err);

@@ -46,6 +46,7 @@ int reservation_store(const struct nvmf_ns *ns, const struct reservation *state,
 		      struct gyre_error *err)
 {
 	struct image image = { .magic = MAGIC, .version = VERSION, .uuid = ns->uuid.value };
+	struct iovec contents = { .iov_base = &image };
 	char target[PATH_MAX];
 	unsigned int token;
 	int rc;
@@ -60,12 +61,18 @@ int reservation_store(const struct nvmf_ns *ns, const struct reservation *state,
 		image.type = state->type;
 		memcpy(image.registrants, state->registrants, sizeof(image.registrants));
 	}
-	image.crc = checksum(&image, image_size(image.count));
+	contents.iov_len = image_size(image.count);
+	image.crc = checksum(&image, contents.iov_len);
 
 	token = gyre_blocking_begin();
 	/* A symbolic link stays one. */
-	rc = file_replace(realpath(ns->ptpl_file, target) ?: ns->ptpl_file,
-			  &(struct iovec){ &image, image_size(image.count) }, 1, err);
+	if (realpath(ns->ptpl_file, target)) {
+		rc = file_replace(target, &contents, 1, err);
+	} else if (errno != ENOENT) {
+		rc = gyre_fail_errno(err, "cannot follow the path of ptpl_file %s", ns->ptpl_file);
+	} else if ((rc = file_replace(ns->ptpl_file, &contents, 1, err))) {
+		unlink(ns->ptpl_file); /* it may have come as far as its name */
+	}
 	gyre_blocking_end(token);
 	return rc;
 }

@@ -37,16 +37,19 @@ static int probe_device(struct file *file, const struct file_args *args, struct 
 }
 
 /* An alignment of 0 means that direct I/O is not to be had. */
-static void probe_file(struct file *file, const struct file_args *args)
+static int probe_file(struct file *file, const struct file_args *args, struct gyre_error *err)
 {
 	uint32_t least_block = SECTOR_SIZE;
 
 	file->alignment = SAFE_ALIGNMENT;
 #ifdef STATX_DIOALIGN
-	struct statx stx;
+	struct statx stx = { 0 };
 
-	if (!statx(file->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &stx) &&
-	    (stx.stx_mask & STATX_DIOALIGN)) {
+	/* A sandbox may refuse the call. A passing failure must not choose the block size. */
+	if (statx(file->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &stx) && errno != ENOSYS &&
+	    errno != EPERM)
+		return gyre_fail_errno(err, "cannot examine %s", args->filename);
+	if (stx.stx_mask & STATX_DIOALIGN) {
 		file->alignment = GYRE_MAX(stx.stx_dio_mem_align, stx.stx_dio_offset_align);
 		if (file->alignment > SAFE_ALIGNMENT)
 			file->alignment = 0;
@@ -57,6 +60,7 @@ static void probe_file(struct file *file, const struct file_args *args)
 	file->block_size = args->block_size ? args->block_size : least_block;
 	if (file->alignment && file->block_size % file->alignment)
 		file->alignment = 0;
+	return 0;
 }
 
 static int probe(struct file *file, const struct file_args *args, struct gyre_error *err)
@@ -70,7 +74,7 @@ static int probe(struct file *file, const struct file_args *args, struct gyre_er
 	if (file->is_device)
 		rc = probe_device(file, args, err);
 	else if (S_ISREG(st.st_mode))
-		probe_file(file, args);
+		rc = probe_file(file, args, err);
 	else
 		rc = gyre_fail(err, -EINVAL,
 			       "filename %s is neither a regular file nor a block device",
@@ -82,10 +86,10 @@ static int probe(struct file *file, const struct file_args *args, struct gyre_er
 	file->direct = file->alignment && !fcntl(file->fd, F_SETFL, O_DIRECT);
 	if (file->direct)
 		return 0;
+	if ((file->alignment && errno != EINVAL) || fcntl(file->fd, F_SETFL, 0))
+		return gyre_fail_errno(err, "cannot set up %s", args->filename);
 	file->alignment = 1;
-	return fcntl(file->fd, F_SETFL, 0)
-		       ? gyre_fail_errno(err, "cannot set up %s", args->filename)
-		       : 0;
+	return 0;
 }
 
 int file_open(struct file *file, const struct file_args *args, struct gyre_error *err)

@@ -124,7 +124,8 @@ static int reconnect(struct nvme_controller *controller, struct gyre_error *err)
 		next_address(controller);
 	} while (controller->address != first);
 
-	if (first->args->reconnect.reconnect_delay_sec && !controller->closing) {
+	/* A lack of memory here says nothing of the target, so it is not the one attempt. */
+	if ((first->args->reconnect.reconnect_delay_sec || rc == -ENOMEM) && !controller->closing) {
 		delay(controller);
 	} else {
 		rest(controller, NVME_CONTROLLER_FAILED);

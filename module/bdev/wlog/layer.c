@@ -4,6 +4,7 @@
 #include <gyre/log.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* A broken log has drained without moving its tail mark, so a replay would repeat old writes. */
 static void mark_what_drained(const struct wlog *wlog)
@@ -141,6 +142,10 @@ static int wlog_start(struct gyre_layer *layer, struct gyre_bdev_info *info, str
 	args->log.must_exist = !info->fleeting;
 	args->log.replace_foreign = false;
 	rc = run(wlog, layer, info, err);
+	if (rc && wlog->log.medium.created) {
+		unlink(options.path);
+		args->log.must_exist = options.must_exist;
+	}
 	if (rc)
 		close_log(wlog);
 	return rc;
