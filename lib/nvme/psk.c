@@ -59,8 +59,8 @@ int nvme_psk_derive(const struct nvme_key *key, const char *hostnqn, const char 
 bool nvme_psk_identity_split(char *identity, const char **hostnqn, const char **subnqn)
 {
 	char *first = strchr(identity, ' ');
-	/* An NQN may have spaces of its own. */
-	char *second = first ? strstr(first + 1, " nqn.") : NULL;
+	/* An NQN may have spaces of its own, and under any_name it may start otherwise. */
+	char *second = first ? strstr(first + 1, " nqn.") ?: strrchr(first + 1, ' ') : NULL;
 
 	if (!second || strncmp(identity, IDENTITY_PREFIX, strlen(IDENTITY_PREFIX)) != 0)
 		return false;

@@ -89,6 +89,14 @@ def test_the_target_derives_the_keys_that_spdk_does(
     disk.rpc("nvmf_delete_subsystem")
 
 
+def test_a_subsystem_whose_name_is_no_nqn_finds_its_key(
+    shared_tgt: Target, host: Host, tunnel: Tunnel
+):
+    disk = serve(shared_tgt, tls=True, nqn="plain-name", any_name=True)
+    check_data(host.connect(tunnel(disk, enrol(disk, host))))
+    disk.rpc("nvmf_delete_subsystem")
+
+
 def test_gnutls_reaches_the_target_with_digests(secure: Disk, host: Host, tunnel: Tunnel):
     check_data(host.connect(tunnel(secure, enrol(secure, host), gnutls=True), digests=3))
 
