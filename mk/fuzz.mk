@@ -18,3 +18,7 @@ $(FUZZERS): $(B)/fuzz/%: $(B)/obj/test/fuzz/%_fuzz.o $(B)/obj/test/fuzz/harness.
 			 $(B)/obj/test/fuzz/support.a $(B)/obj/app/common.a
 	$(if $(filter y,$(ENABLE_FUZZ)),,$(error $(B) is not configured with --enable-fuzz))
 	$(call run,LD) $(CC) $(LDFLAGS) -fsanitize=fuzzer $^ $(DPDK_STATIC) $(LIBS) -o $@
+
+# These two kinds run Gyre and its peer on one thread, in a time of their own.
+$(B)/fuzz/nvmf_%: LDFLAGS += -Wl,--wrap=gyre_clock,--wrap=gyre_task_start
+$(B)/fuzz/nvme_tcp: LDFLAGS += -Wl,--wrap=gyre_clock,--wrap=usleep,--wrap=sock_connect,--wrap=sock_wait
