@@ -20,5 +20,5 @@ $(FUZZERS): $(B)/fuzz/%: $(B)/obj/test/fuzz/%_fuzz.o $(B)/obj/test/fuzz/harness.
 	$(call run,LD) $(CC) $(LDFLAGS) -fsanitize=fuzzer $^ $(DPDK_STATIC) $(LIBS) -o $@
 
 # These two kinds run Gyre and its peer on one thread, in a time of their own.
-$(B)/fuzz/nvmf_%: LDFLAGS += -Wl,--wrap=gyre_clock,--wrap=gyre_task_start
+$(B)/fuzz/nvmf_%: LDFLAGS += -Wl,--wrap=gyre_clock,--wrap=gyre_task_start,--wrap=task_start_brief
 $(B)/fuzz/nvme_tcp: LDFLAGS += -Wl,--wrap=gyre_clock,--wrap=usleep,--wrap=sock_connect,--wrap=sock_wait

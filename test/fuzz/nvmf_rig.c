@@ -21,6 +21,7 @@
 
 void __real_gyre_task_start(struct gyre_work *work);
 void __wrap_gyre_task_start(struct gyre_work *work);
+void __wrap_task_start_brief(struct gyre_work *work);
 
 const char *const rig_hostnqns[RIG_HOSTS] = { RIG_NQN "-a", RIG_NQN "-b", RIG_NQN "-keyed" };
 
@@ -41,6 +42,11 @@ void __wrap_gyre_task_start(struct gyre_work *work)
 		gyre_inbox_post(&tasks, work);
 	else
 		__real_gyre_task_start(work);
+}
+
+void __wrap_task_start_brief(struct gyre_work *work)
+{
+	__wrap_gyre_task_start(work);
 }
 
 bool rig_run_tasks(void)
