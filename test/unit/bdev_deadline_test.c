@@ -111,3 +111,47 @@ TEST(a_quiesce_that_timed_out_holds_nothing_back_and_can_be_tried_again)
 	bdev_remove("Top");
 	bdev_remove("Disk");
 }
+
+static bool has_members(int count)
+{
+	struct gyre_json *arrays;
+	int64_t found = -1;
+
+	REQUIRE(!gyre_rpc_call("bdev_raid_get_bdevs", "{\"category\": \"all\"}", &arrays, NULL));
+	gyre_json_as_int(gyre_json_get(gyre_json_at(arrays, 0), "num_base_bdevs_discovered"),
+			 &found);
+	gyre_json_free(arrays);
+	return found == count;
+}
+
+TEST(the_removal_of_a_member_that_hangs_times_out_and_ends_once_the_member_answers)
+{
+	const struct gyre_bdev_info info = { .name = "Disk", .ops = BASIC_OPS };
+
+	strict_disk_create(&disk, info, 8192);
+	rpc_require("bdev_malloc_create", "{'name': 'Ram', 'num_blocks': 8192, 'block_size': 512}");
+	rpc_require("bdev_malloc_create",
+		    "{'name': 'Third', 'num_blocks': 8192, 'block_size': 512}");
+	rpc_require("bdev_raid_create", "{'name': 'R', 'raid_level': 'raid1', 'superblock': true, "
+					"'base_bdevs': ['Disk', 'Ram', 'Third']}");
+	disk.hold = true;
+	/* The first leaves a superblock stuck on its way to the disk. */
+	leaps = 1;
+	CHECK_EQUAL(rpc_try("bdev_raid_remove_base_bdev", "{'name': 'Third'}"), -ETIMEDOUT);
+	CHECK_CONTAINS(rpc_error.message, "the removal goes on");
+	CHECK_EQUAL(rpc_try("bdev_raid_remove_base_bdev", "{'name': 'Disk'}"), -ETIMEDOUT);
+	CHECK_EQUAL(rpc_try("bdev_raid_delete", "{'name': 'R'}"), -ETIMEDOUT);
+	CHECK_CONTAINS(rpc_error.message, "an earlier removal");
+	leaps = 0;
+	strict_disk_release(&disk, 0);
+	{
+		GYRE_CONTROL_SCOPE;
+
+		AWAIT(!gyre_bdev_is_claimed(disk.bdev));
+	}
+	CHECK(has_members(1));
+	rpc_require("bdev_raid_delete", "{'name': 'R'}");
+	bdev_remove("Disk");
+	bdev_remove("Ram");
+	bdev_remove("Third");
+}

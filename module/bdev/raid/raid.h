@@ -50,6 +50,7 @@ struct raid {
 	bool force;	  /* a new array may overwrite what its members hold */
 	bool established; /* it has a layout, and so perhaps data */
 	bool was_online, shutting_down;
+	bool removing;		    /* a task of removal.c has it, or waits for it */
 	uint64_t sequence, settled; /* as in a superblock */
 
 	struct raid_member members[];
@@ -121,6 +122,12 @@ int member_remove(struct raid *raid, struct raid_member *member, struct gyre_err
 int member_release(struct raid *raid, struct raid_member *member, struct gyre_error *err);
 bool member_is_named(const struct raid_member *member, const char *name);
 void member_assign_id(struct raid_member *member);
+
+/* removal.c. The array must not be busy. After -ETIMEDOUT the removal may still go on. */
+struct raid_member *raid_find_member(struct raid *raid, const char *name);
+/* It must have that member. */
+int raid_remove_member(struct raid *raid, const char *name, struct gyre_error *err);
+int raid_delete(struct raid *raid, bool clear_sb, struct gyre_error *err);
 
 /* stripe.c: the I/O path of RAID 0 and concat. */
 void stripe_fill_driver(struct raid *raid, struct gyre_bdev_info *info);

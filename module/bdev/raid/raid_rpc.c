@@ -204,20 +204,14 @@ static const struct gyre_param delete_params[] = {
 static int rpc_delete(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	const struct delete_args *args = arg;
-	struct raid *raid;
+	struct gyre_object *object;
 	int rc;
 
 	raid_forget_deserted();
-	rc = raid_lock(args->name, &raid, err);
-	if (rc)
-		return rc;
-	rc = raid_stop(raid, err);
-	if (!rc && args->clear_sb && raid->established)
-		rc = raid_erase_superblocks(raid, err);
-	if (!rc)
-		return gyre_object_destroy(raid->object, err);
-	gyre_object_unlock(raid->object);
-	gyre_call_set_code(call, GYRE_RPC_INTERNAL_ERROR);
+	object = gyre_object_find(&raid_class, args->name, err);
+	rc = object ? raid_delete(gyre_object_owner(object), args->clear_sb, err) : -ENODEV;
+	if (rc && rc != -ENODEV)
+		gyre_call_set_code(call, GYRE_RPC_INTERNAL_ERROR);
 	return rc;
 }
 
@@ -256,32 +250,14 @@ static int rpc_add(struct gyre_call *call, void *arg, struct gyre_error *err)
 GYRE_METHOD(bdev_raid_add_base_bdev, rpc_add, add_params,
 	    "Puts a bdev in a free slot of an array; a RAID 1 that is online rebuilds it");
 
-static struct raid_member *find_member(struct raid *raid, const char *name)
-{
-	raid_for_each_member(member, raid)
-		if ((member->handle || (!raid->bdev && raid_needs(raid, member))) &&
-		    member_is_named(member, name))
-			return member;
-	return NULL;
-}
-
 static int rpc_remove(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	const char *name = *(const char **)arg;
-	struct raid_member *member;
-	struct raid *raid;
-	int rc = -ENODEV;
 
-	for (raid = raid_next(NULL); raid && !find_member(raid, name);)
-		raid = raid_next(raid);
-	gyre_error_set(err, rc, "no array has a member named \"%s\"", name);
-	if (!raid || gyre_object_lock(raid->object, err))
-		return rc;
-	member = find_member(raid, name);
-	if (member)
-		rc = member_remove(raid, member, err);
-	gyre_object_unlock(raid->object);
-	return rc;
+	for (struct raid *raid = NULL; (raid = raid_next(raid));)
+		if (raid_find_member(raid, name))
+			return raid_remove_member(raid, name, err);
+	return gyre_fail(err, -ENODEV, "no array has a member named \"%s\"", name);
 }
 
 GYRE_METHOD(bdev_raid_remove_base_bdev, rpc_remove, gyre_bdev_name_params,
