@@ -3,11 +3,14 @@
 #include "vhost/vhost.h"
 
 #define ALLOW_EXPERIMENTAL_API
+#include <dirent.h>
 #include <gyre/log.h>
 #include <rte_version.h>
 #include <rte_vhost.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #if RTE_VERSION < RTE_VERSION_NUM(23, 3, 0, 0)
 #define rte_vhost_backend_config_change	  rte_vhost_slave_config_change
@@ -23,6 +26,9 @@
 #define CONFIG_PROTOCOL                                \
 	(VHOST_FEATURE(VHOST_USER_PROTOCOL_F_CONFIG) | \
 	 VHOST_FEATURE(VHOST_USER_PROTOCOL_F_BACKEND_REQ))
+
+/* For the rest of a message, or for room for a reply. A front end sends each message whole. */
+#define STALL_SECONDS 1
 
 static struct vhost_session *sessions[RTE_MAX_VHOST_DEVICE];
 
@@ -91,10 +97,39 @@ static enum rte_vhost_msg_result on_message_handled(int vid, void *message)
 	return handle(vid, message, vhost_message_after);
 }
 
+/*
+ * DPDK blocks on a connection, so one that stalled would stop every controller, and the exit. It
+ * does not say which descriptor that is, so all that have the socket's address get a timeout.
+ */
+static void limit_stalls(int vid)
+{
+	const struct timeval limit = { .tv_sec = STALL_SECONDS };
+	DIR *descriptors = opendir("/proc/self/fd");
+	char path[VHOST_PATH_SIZE] = "";
+
+	if (!descriptors)
+		return;
+	rte_vhost_get_ifname(vid, path, sizeof(path));
+	for (const struct dirent *entry; (entry = readdir(descriptors));) {
+		struct sockaddr_un address = { 0 };
+		socklen_t size = sizeof(address);
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (getsockname(fd, (struct sockaddr *)&address, &size) ||
+		    address.sun_family != AF_UNIX ||
+		    strncmp(address.sun_path, path, sizeof(path)) != 0)
+			continue;
+		setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+	}
+	closedir(descriptors);
+}
+
 static int on_connect(int vid)
 {
 	static const struct rte_vhost_user_extern_ops hooks = { on_message, on_message_handled };
 
+	limit_stalls(vid);
 	return rte_vhost_extern_callback_register(vid, &hooks, NULL);
 }
 
