@@ -7,14 +7,25 @@
 #define SLOW_COMMAND_TIMEOUT (600 * GYRE_NS_PER_SEC)
 #define HURRIED_TIMEOUT	     (2 * GYRE_NS_PER_SEC)
 
+uint64_t nvme_wait_deadline(const struct gyre_nvme_qpair *qpair, uint64_t began, uint64_t *wake)
+{
+	const struct gyre_nvme_ctrlr *ctrlr = qpair->ctrlr;
+	const bool *hurry = nvme_is_local(ctrlr->transport) ? NULL : ctrlr->options.hurry;
+	uint64_t timeout = qpair->timeout;
+
+	if (hurry && __atomic_load_n(hurry, __ATOMIC_RELAXED))
+		timeout = GYRE_MIN(timeout, HURRIED_TIMEOUT);
+	*wake = GYRE_MIN(began + timeout, hurry ? gyre_clock() + HURRIED_TIMEOUT / 2 : GYRE_NEVER);
+	return began + timeout;
+}
+
 int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct gyre_error *err)
 {
 	struct gyre_nvme_ctrlr *ctrlr = qpair->ctrlr;
-	const bool *hurry = nvme_is_local(ctrlr->transport) ? NULL : ctrlr->options.hurry;
-	uint64_t began = gyre_clock(), timeout = qpair->timeout;
+	uint64_t began = gyre_clock();
 
 	for (;;) {
-		uint64_t now = gyre_clock(), wake;
+		uint64_t now = gyre_clock(), wake, deadline;
 		struct gyre_nvme_wait wait;
 
 		if (now >= ctrlr->keep_alive_due)
@@ -22,17 +33,15 @@ int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct
 		gyre_nvme_qpair_poll(qpair, now);
 		if (*finished)
 			return 0;
-		if (hurry && __atomic_load_n(hurry, __ATOMIC_RELAXED))
-			timeout = GYRE_MIN(timeout, HURRIED_TIMEOUT);
-		if (now >= began + timeout)
+		deadline = nvme_wait_deadline(qpair, began, &wake);
+		if (now >= deadline)
 			nvme_qpair_fail(qpair, -ETIMEDOUT, "queue %u had no answer within %llu ms",
-					qpair->qid, timeout / GYRE_NS_PER_MS);
+					qpair->qid, (deadline - began) / GYRE_NS_PER_MS);
 		if (qpair->error.code) {
 			nvme_qpair_drain(qpair);
 			return gyre_nvme_qpair_error(qpair, err);
 		}
 		gyre_nvme_qpair_get_wait(qpair, &wait);
-		wake = GYRE_MIN(began + timeout, hurry ? now + HURRIED_TIMEOUT / 2 : GYRE_NEVER);
 		sock_wait(wait.fd, POLLIN | (wait.output ? POLLOUT : 0),
 			  GYRE_MIN(GYRE_MIN(wake, wait.deadline), ctrlr->keep_alive_due));
 	}

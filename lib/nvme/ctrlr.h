@@ -62,6 +62,8 @@ uint64_t nvme_ctrlr_scaled_size(const struct gyre_nvme_ctrlr *ctrlr, uint8_t exp
 /* Waits for CSTS.RDY. A fatal status fails the wait for it to rise, but not for it to fall. */
 int nvme_ctrlr_await_ready(struct gyre_nvme_ctrlr *ctrlr, bool ready, struct gyre_error *err);
 
+/* When a wait that began then must end, as things stand. Ask again by *wake. */
+uint64_t nvme_wait_deadline(const struct gyre_nvme_qpair *qpair, uint64_t began, uint64_t *wake);
 /* Polls until *finished. If that takes longer than its timeout, the queue pair fails. */
 int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct gyre_error *err);
 

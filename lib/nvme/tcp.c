@@ -57,7 +57,7 @@ static int start_tls(struct tcp_host *host, struct gyre_error *err)
 {
 	const struct gyre_nvme_ctrlr *ctrlr = host->qpair.ctrlr;
 	const struct gyre_nvme_trid *trid = &ctrlr->info.trid;
-	uint64_t deadline = gyre_clock() + host->qpair.timeout;
+	uint64_t began = gyre_clock(), wake;
 	struct sock_tls **tls = &host->wire.sender.tls;
 	struct gyre_error why;
 	struct sock_psk psk;
@@ -68,10 +68,12 @@ static int start_tls(struct tcp_host *host, struct gyre_error *err)
 	explicit_bzero(&psk, sizeof(psk));
 	if (!*tls)
 		return gyre_fail_nomem(err);
-	while ((rc = sock_tls_handshake(*tls, &why)) > 0)
-		if (!sock_wait(host->wire.fd, (short)rc, deadline))
+	while ((rc = sock_tls_handshake(*tls, &why)) > 0) {
+		if (gyre_clock() >= nvme_wait_deadline(&host->qpair, began, &wake))
 			return gyre_fail(err, -ETIMEDOUT,
 					 "the TLS handshake had no answer in time");
+		sock_wait(host->wire.fd, (short)rc, wake);
+	}
 	if (rc)
 		return gyre_fail(err, rc,
 				 "%s; the listener needs secure_channel, and host %s the same psk",
