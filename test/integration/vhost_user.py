@@ -126,6 +126,10 @@ class Queue:
             self._written[head] = written
             self.completed.append(head)
 
+    def is_used(self, head: int) -> bool:
+        self.collect()
+        return head in self._written
+
     def wait(self, head: int) -> int:
         """Sleep on interrupts until a request is used, and return the bytes written to it."""
         while head not in self._written:
@@ -212,6 +216,9 @@ class Device:
 
     def close(self) -> None:
         self.disconnect()
+        self.close_files()
+
+    def close_files(self) -> None:
         self.memory.close()
         for queue in self.queues:
             os.close(queue.kick)
