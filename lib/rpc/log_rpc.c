@@ -27,7 +27,7 @@ static int set_level(enum gyre_log_sink sink, const struct level_args *args)
 static int get_level(enum gyre_log_sink sink, struct gyre_call *call)
 {
 	gyre_json_string(gyre_call_result(call), NULL,
-			 levels[log_get_level(sink) - GYRE_LOG_DISABLED]);
+			 levels[log_sink_level(sink) - GYRE_LOG_DISABLED]);
 	return 0;
 }
 

@@ -115,7 +115,7 @@ void gyre_log_set_level(enum gyre_log_sink sink, enum gyre_log_level level)
 		use_syslog = true;
 }
 
-enum gyre_log_level log_get_level(enum gyre_log_sink sink)
+enum gyre_log_level log_sink_level(enum gyre_log_sink sink)
 {
 	return levels[sink];
 }

@@ -4,7 +4,7 @@
 
 #include <gyre/log.h>
 
-enum gyre_log_level log_get_level(enum gyre_log_sink sink);
+enum gyre_log_level log_sink_level(enum gyre_log_sink sink);
 
 /* A named switch for one component's debug lines. Define it with LOG_FLAG. */
 struct log_flag {
