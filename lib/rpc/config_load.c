@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_LINES_NAMED 12
+
 int plan_fail(const struct plan *plan, uint32_t line, uint32_t column, struct gyre_error *err,
 	      const char *format, ...)
 {
@@ -56,7 +58,8 @@ int plan_add(struct plan *plan, const char *method, struct step step, struct gyr
 	if (culprit && !step.owned)
 		return plan_fail(plan, culprit->line, culprit->column, err, "%s", err->message);
 	gyre_json_free(step.owned);
-	return plan_fail(plan, step.line, step.column, err, "%s", err->message);
+	plan_fail(plan, step.line, step.column, err, "%s", err->message);
+	return err->code = rc == -ENOMEM ? rc : -EINVAL;
 }
 
 static int compare_steps(const void *left, const void *right)
@@ -158,9 +161,34 @@ static int plan_run(struct plan *plan, struct gyre_error *err)
 	return rc;
 }
 
+/*
+ * They are not undone: a call may have formatted a disk, or deleted what was there before, and
+ * other clients may have built on what it made.
+ */
+static void report_kept(const struct plan *plan, struct gyre_error *err)
+{
+	char lines[160] = "";
+	size_t kept = 0;
+
+	for (const struct step *step = plan->steps; step < plan->steps + plan->count; step++) {
+		size_t used = strlen(lines);
+
+		if (!step->done || step->method->read_only)
+			continue;
+		if (++kept <= MAX_LINES_NAMED)
+			snprintf(lines + used, sizeof(lines) - used, "%s%u", used ? ", " : "",
+				 step->line);
+	}
+	if (kept)
+		gyre_error_set(err, err->code,
+			       "%.700s; calls that stay in effect: %zu of %zu, at line%s %s%s",
+			       err->message, kept, plan->count, kept > 1 ? "s" : "", lines,
+			       kept > MAX_LINES_NAMED ? " and others" : "");
+}
+
 /* text ends with a NUL, and is changed. */
 static int load_text(const char *file, char *text, size_t size, const struct policy *policy,
-		     struct gyre_error *err)
+		     bool by_rpc, struct gyre_error *err)
 {
 	struct plan plan = { .file = file, .policy = policy };
 	int rc;
@@ -175,6 +203,9 @@ static int load_text(const char *file, char *text, size_t size, const struct pol
 		rc = config_read_json(&plan, text, size, err);
 	if (!rc)
 		rc = plan_run(&plan, err);
+	/* A program whose first config fails does not go on. */
+	if (rc && by_rpc)
+		report_kept(&plan, err);
 
 	for (size_t i = 0; i < plan.count; i++)
 		gyre_json_free(plan.steps[i].owned);
@@ -201,7 +232,7 @@ int gyre_config_load(const char *path, const struct gyre_config_options *options
 	rc = config_read_file(path, &text, err);
 	if (!rc)
 		rc = load_text(path, text.data, text.size, &(struct policy){ .skip = own.skip },
-			       err);
+			       false, err);
 	free(text.data);
 	return state_change_end(rc ? NULL : err) && !rc ? -EIO : rc;
 }
@@ -228,7 +259,7 @@ static int rpc_load(struct gyre_call *call, void *args, struct gyre_error *err)
 	if (!text)
 		return gyre_fail_nomem(err);
 	rc = load_text(load->name, text, strlen(text), call->policy ? call->policy : &unrestricted,
-		       err);
+		       true, err);
 	free(text);
 	return rc;
 }
