@@ -78,8 +78,11 @@ struct gyre_bdev_examiner {
 	size_t size; /* sizeof(struct gyre_bdev_examiner) */
 	/* For a layer that waits for it by name. Called again when it gets an alias. */
 	void (*appeared)(struct gyre_bdev *bdev);
-	/* Then, to look for metadata if it is unclaimed: see bdev_auto_examine, bdev_examine. */
-	void (*examine)(struct gyre_bdev *bdev);
+	/*
+	 * Then, to look for metadata if it is unclaimed: see bdev_auto_examine, bdev_examine. A
+	 * failure is logged; after -ENOMEM it is first called again for a while.
+	 */
+	int (*examine)(struct gyre_bdev *bdev, struct gyre_error *err);
 	/* Optional: spares examine a bdev with no superblock like it; see bdev_store.h. */
 	const char *magic;
 };

@@ -36,6 +36,12 @@ int gyre_bdev_write_data(struct gyre_bdev_handle *handle, uint64_t lba, const vo
 int gyre_bdev_flush(struct gyre_bdev_handle *handle, struct gyre_error *err);
 
 /*
+ * For a step that can be neither skipped nor undone: do rc = step(); while (this(rc, &deadline)).
+ * After -ENOMEM it pauses and gives true, for up to two seconds. deadline starts as 0.
+ */
+bool gyre_store_await_memory(int rc, uint64_t *deadline);
+
+/*
  * For a superblock that begins with its magic, a 32-bit version and a CRC32C of all its other
  * bytes. The first fills those in. The second gives -ENODATA if it is none, -EILSEQ if it is
  * damaged, and -EPROTONOSUPPORT if it is intact and of a later version. Any thread.

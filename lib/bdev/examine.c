@@ -50,6 +50,19 @@ static bool may_examine(const struct gyre_bdev *bdev)
 	       (bdev->alias && gyre_object_find(&wish_class, bdev->alias, NULL));
 }
 
+static void consult(const struct gyre_bdev_examiner *examiner, struct gyre_bdev *bdev)
+{
+	uint64_t deadline = 0;
+	struct gyre_error err;
+	int rc;
+
+	do
+		rc = may_examine(bdev) ? examiner->examine(bdev, &err) : 0;
+	while (gyre_store_await_memory(rc, &deadline));
+	if (rc)
+		gyre_log(GYRE_LOG_ERROR, "examining bdev \"%s\": %s", bdev->info.name, err.message);
+}
+
 static void examine(struct gyre_bdev *bdev)
 {
 	bool blank = auto_examine && bdev->driver.starts_blank && !bdev->examined;
@@ -69,8 +82,8 @@ static void examine(struct gyre_bdev *bdev)
 		if (seen && magic && !store_resembles(magics[0], magic) &&
 		    !store_resembles(magics[1], magic))
 			continue;
-		if (examiners[i].examine && may_examine(bdev))
-			examiners[i].examine(bdev);
+		if (examiners[i].examine)
+			consult(&examiners[i], bdev);
 	}
 }
 

@@ -2,6 +2,7 @@
 #include "bdev/core.h"
 
 #include <gyre/bdev_layer.h>
+#include <gyre/bdev_store.h>
 #include <gyre/log.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -259,6 +260,18 @@ static struct layer *layer_next(const struct layer *previous)
 	return next ? gyre_object_owner(next) : NULL;
 }
 
+/* Nobody is there to make the call again. A base that the failed layer guards stays claimed. */
+static int start_unattended(struct layer *layer, struct gyre_bdev *base, struct gyre_error *err)
+{
+	int rc = layer_start(layer, base, err);
+	uint64_t deadline = 0;
+
+	while (gyre_store_await_memory(rc, &deadline) && !layer_stop(layer, NULL) &&
+	       (base = awaited_base(layer)))
+		rc = layer_start(layer, base, err);
+	return rc;
+}
+
 static void offer(struct layer *layer)
 {
 	struct gyre_bdev *base;
@@ -268,7 +281,7 @@ static void offer(struct layer *layer)
 		return;
 	base = awaited_base(layer);
 	if (base) {
-		int rc = layer_start(layer, base, &err);
+		int rc = start_unattended(layer, base, &err);
 
 		free(layer->failure);
 		layer->failure = rc ? strdup(err.message) : NULL;

@@ -4,9 +4,12 @@
 #include <gyre/bdev_store.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
-#define PAGE	      4096
-#define ABORT_RETRIES 3
+#define PAGE		4096
+#define ABORT_RETRIES	3
+#define MEMORY_PATIENCE (2 * GYRE_NS_PER_SEC)
+#define MEMORY_PAUSE_US 10000
 
 static const struct gyre_bdev_info *info_of(const struct gyre_bdev_handle *handle)
 {
@@ -61,18 +64,38 @@ static int report(const struct gyre_bdev_handle *handle, const char *verb, uint6
 			 info_of(handle)->name, gyre_status_text(status));
 }
 
+bool gyre_store_await_memory(int rc, uint64_t *deadline)
+{
+	unsigned int token;
+
+	if (rc != -ENOMEM)
+		return false;
+	if (!*deadline)
+		*deadline = gyre_clock() + MEMORY_PATIENCE;
+	if (gyre_clock() >= *deadline)
+		return false;
+	token = gyre_blocking_begin();
+	usleep(MEMORY_PAUSE_US);
+	gyre_blocking_end(token);
+	return true;
+}
+
 static int transfer(struct gyre_bdev_handle *handle, uint64_t lba, const char *from, char *to,
 		    size_t size, unsigned int flags, struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = info_of(handle);
 	size_t count = gyre_bdev_blocks_for(info, size), step = info->dif.data_size;
+	uint64_t deadline = 0;
 	uint16_t status;
 	char *buffer;
 
 	if (!size)
 		return 0;
-	buffer = gyre_dma_alloc(count * (info->block_size + separate_metadata(info)), PAGE,
-				GYRE_ANY_NODE);
+	/* A caller takes a failure for the disk's: a mirror would drop the member. */
+	do
+		buffer = gyre_dma_alloc(count * (info->block_size + separate_metadata(info)), PAGE,
+					GYRE_ANY_NODE);
+	while (!buffer && gyre_store_await_memory(-ENOMEM, &deadline));
 	if (!buffer)
 		return gyre_fail_nomem(err);
 	for (size_t i = 0; from && i < count; i++)

@@ -139,10 +139,11 @@ TEST(a_layer_offers_its_bases_short_cuts_while_nothing_below_holds_requests_back
 
 static char examined[64];
 
-static void note_name(struct gyre_bdev *bdev)
+static int note_name(struct gyre_bdev *bdev, struct gyre_error *err)
 {
 	if (bdev == find("A") || bdev == find("B") || bdev == find("C") || bdev == find("D"))
 		snprintf(strchr(examined, '\0'), 2, "%s", gyre_bdev_get_info(bdev)->name);
+	return 0;
 }
 
 TEST(a_bdev_is_examined_if_it_is_unclaimed_and_either_all_are_or_it_was_named)

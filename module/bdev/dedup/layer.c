@@ -157,7 +157,7 @@ const struct gyre_layer_type dedup_type = {
 	.resized = dedup_resized,
 };
 
-static void dedup_examine(struct gyre_bdev *bdev)
+static int dedup_examine(struct gyre_bdev *bdev, struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = gyre_bdev_get_info(bdev);
 	struct dedup_superblock sb;
@@ -167,23 +167,24 @@ static void dedup_examine(struct gyre_bdev *bdev)
 		.examined = true,
 	};
 	struct gyre_bdev_handle *handle;
-	struct gyre_error err;
 	int rc;
 
-	if (gyre_bdev_open(info->name, NULL, &handle, NULL))
-		return;
-	rc = dedup_superblock_read(handle, &sb, &err);
+	rc = gyre_bdev_open(info->name, NULL, &handle, err);
+	if (rc)
+		return rc == -ENODEV ? 0 : rc;
+	rc = dedup_superblock_read(handle, &sb, err);
 	gyre_bdev_close(handle, NULL);
 	if (rc == -ENODATA || rc == -EIO)
-		return;
+		return 0;
 	/* What lies under or over its base shows the superblock too. */
-	if (!rc && memcmp(&sb.base_uuid, &info->uuid, sizeof(info->uuid)) != 0)
+	if (!rc && memcmp(&sb.base_uuid, &info->uuid, sizeof(info->uuid)) != 0) {
 		gyre_log(GYRE_LOG_NOTICE,
 			 "bdev \"%s\" shows the dedup store \"%s\" of a bdev with another UUID; "
 			 "if it has moved there, load it with bdev_dedup_create",
 			 info->name, sb.name);
-	else if (rc || gyre_layer_create(&dedup_type, &args, &err))
-		gyre_log(GYRE_LOG_ERROR, "%s", err.message);
+		return 0;
+	}
+	return rc ?: gyre_layer_create(&dedup_type, &args, err);
 }
 
 __attribute__((constructor)) static void add_examiner(void)

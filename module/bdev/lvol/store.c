@@ -241,26 +241,28 @@ static int lvs_load(const struct gyre_bdev *base, struct gyre_error *err)
 	return lvs_finish(lvs, 0);
 }
 
-static void lvs_examine(struct gyre_bdev *bdev)
+static int lvs_examine(struct gyre_bdev *bdev, struct gyre_error *err)
 {
 	const char *name = gyre_bdev_get_info(bdev)->name;
 	struct gyre_bdev_handle *handle;
-	struct gyre_error err;
 	int rc;
 
 	/* Through a shared handle, so that looking keeps nobody from opening the bdev. */
-	if (gyre_bdev_open(name, NULL, &handle, NULL))
-		return;
-	rc = gyre_blob_store_probe(handle, LVOL_TYPE, &err);
+	rc = gyre_bdev_open(name, NULL, &handle, err);
+	if (rc)
+		return rc == -ENODEV ? 0 : rc;
+	rc = gyre_blob_store_probe(handle, LVOL_TYPE, err);
 	gyre_bdev_close(handle, NULL);
 	if (rc == -ENODATA || rc == -EMEDIUMTYPE || rc == -EIO)
-		return;
+		return 0;
 	if (!rc)
-		rc = lvs_load(bdev, &err);
+		rc = lvs_load(bdev, err);
+	if (!rc || rc == -ENOMEM)
+		return rc;
 	/* At each start, one under a layer is seen before the layer is made. */
-	if (rc)
-		gyre_log(rc == -ENXIO ? GYRE_LOG_NOTICE : GYRE_LOG_ERROR,
-			 "the volume store on bdev \"%s\" is left alone: %s", name, err.message);
+	gyre_log(rc == -ENXIO ? GYRE_LOG_NOTICE : GYRE_LOG_ERROR,
+		 "the volume store on bdev \"%s\" is left alone: %s", name, err->message);
+	return 0;
 }
 
 __attribute__((constructor)) static void add_examiner(void)

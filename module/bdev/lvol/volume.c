@@ -1,6 +1,7 @@
 /* A volume: its name, its bdev, and its end. */
 #include "lvol.h"
 
+#include <gyre/bdev_store.h>
 #include <gyre/log.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -143,19 +144,25 @@ int volume_open(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_error
 				   err);
 }
 
-static void volume_publish(const struct lvs *lvs, struct gyre_blob *blob)
+static void volume_publish(const struct lvs *lvs, struct gyre_blob *blob, uint64_t *deadline)
 {
 	struct gyre_error err;
+	int rc;
 
-	if (volume_open(lvs, blob, &err))
+	do
+		rc = volume_open(lvs, blob, &err);
+	while (gyre_store_await_memory(rc, deadline));
+	if (rc)
 		gyre_log_limited(GYRE_LOG_ERROR, "volume \"%s/%s\" has no bdev of that name: %s",
 				 lvs_info(lvs).name, volume_name(blob), err.message);
 }
 
 void volumes_publish(const struct lvs *lvs)
 {
+	uint64_t deadline = 0;
+
 	for (struct gyre_blob *blob = NULL; (blob = gyre_blob_next(lvs->blobs, blob));)
-		volume_publish(lvs, blob);
+		volume_publish(lvs, blob, &deadline);
 }
 
 int volume_rename(const struct lvs *lvs, struct gyre_blob *blob, const char *name,
@@ -169,7 +176,7 @@ int volume_rename(const struct lvs *lvs, struct gyre_blob *blob, const char *nam
 	if ((rc = volume_check_name(lvs, name, err)) ||
 	    (rc = gyre_blob_store_commit(lvs->blobs, &change, 1, err)))
 		return rc;
-	volume_publish(lvs, blob);
+	volume_publish(lvs, blob, &(uint64_t){ 0 });
 	return 0;
 }
 
@@ -178,6 +185,7 @@ int volume_delete(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_err
 	const struct gyre_blob_change change = { .blob = blob };
 	const struct gyre_blob_info info = volume_info(blob);
 	struct gyre_bdev *bdev;
+	uint64_t deadline = 0;
 	int rc;
 
 	if (info.clones > 1)
@@ -193,8 +201,10 @@ int volume_delete(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_err
 	rc = bdev ? gyre_bdev_delete(bdev, err) : 0;
 	if (rc && volume_info(blob).bdev)
 		return rc;
-	rc = gyre_blob_store_commit(lvs->blobs, &change, 1, err);
+	do
+		rc = gyre_blob_store_commit(lvs->blobs, &change, 1, err);
+	while (gyre_store_await_memory(rc, &deadline));
 	if (rc)
-		volume_publish(lvs, blob);
+		volume_publish(lvs, blob, &deadline);
 	return rc;
 }

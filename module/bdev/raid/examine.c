@@ -75,21 +75,21 @@ static int assemble(const char *name, const struct superblock *sb, struct gyre_e
 	return rc;
 }
 
-static void raid_examine(struct gyre_bdev *bdev)
+static int raid_examine(struct gyre_bdev *bdev, struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = gyre_bdev_get_info(bdev);
 	struct gyre_bdev_handle *handle;
 	unsigned int spare_copy;
 	struct superblock sb;
-	struct gyre_error err;
 	int rc;
 
-	if (gyre_bdev_open(info->name, NULL, &handle, NULL))
-		return;
-	rc = superblock_read(handle, &sb, &spare_copy, &err);
+	rc = gyre_bdev_open(info->name, NULL, &handle, err);
+	if (rc)
+		return rc == -ENODEV ? 0 : rc;
+	rc = superblock_read(handle, &sb, &spare_copy, err);
 	gyre_bdev_close(handle, NULL);
 	if (rc == -ENODATA || rc == -EIO)
-		return;
+		return 0;
 	/* What lies under or over a member shows its superblock too. */
 	if (!rc && memcmp(&sb.members[sb.slot].uuid, &info->uuid, sizeof(info->uuid)) != 0) {
 		gyre_log(
@@ -97,10 +97,9 @@ static void raid_examine(struct gyre_bdev *bdev)
 			"bdev \"%s\" shows a superblock of RAID \"%s\" that was written for a bdev "
 			"with another UUID, and is left alone",
 			info->name, sb.name);
-		return;
+		return 0;
 	}
-	if (rc || assemble(info->name, &sb, &err))
-		gyre_log(GYRE_LOG_ERROR, "%s", err.message);
+	return rc ?: assemble(info->name, &sb, err);
 }
 
 __attribute__((constructor)) static void add_examiner(void)

@@ -30,6 +30,8 @@ int medium_open(struct medium *medium, const char *path, bool may_create, struct
 	if (!S_ISREG(status.st_mode))
 		return gyre_fail(err, -EINVAL, "log_path \"%s\" is not a regular file", path);
 	if (flock(medium->fd, LOCK_EX | LOCK_NB)) {
+		if (errno != EWOULDBLOCK)
+			return gyre_fail_errno(err, "cannot lock log_path \"%s\"", path);
 		medium->created = false;
 		return gyre_fail(err, -EBUSY, "log_path \"%s\" is in use by another write log",
 				 path);
