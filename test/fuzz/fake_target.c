@@ -195,7 +195,7 @@ static bool serve_one(struct conn *conn)
 	struct command *at = conn->commands, *end = at + conn->count, command;
 	size_t start = conn->stream.out.size;
 	enum quirk quirk;
-	bool stays;
+	bool lacks_data, stays;
 
 	while (at < end && at->moved < at->asked)
 		at++;
@@ -204,10 +204,12 @@ static bool serve_one(struct conn *conn)
 	command = *at;
 	memmove(at, at + 1, (char *)end - (char *)(at + 1));
 	quirk = begin_reply(conn, command.sqe.cid);
-	stays = quirk != QUIRK_EARLY && quirk != QUIRK_SILENCE &&
-		command.moved < command.sqe.sgl.length &&
-		gyre_nvme_command_direction(&command.sqe) == GYRE_NVME_DATA_TO_CONTROLLER;
+	lacks_data = command.moved < command.sqe.sgl.length &&
+		     gyre_nvme_command_direction(&command.sqe) == GYRE_NVME_DATA_TO_CONTROLLER;
+	stays = lacks_data && quirk != QUIRK_EARLY && quirk != QUIRK_SILENCE;
 
+	if (lacks_data && quirk == QUIRK_EARLY && take(1) & 1)
+		ask(conn, &command, QUIRK_NONE);
 	if (start + command.sqe.sgl.length > BYTES_PER_CONNECTION)
 		shutdown(conn->stream.fd, SHUT_WR);
 	else if (stays && quirk != QUIRK_LATE)

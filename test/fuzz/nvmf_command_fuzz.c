@@ -228,17 +228,31 @@ static uint32_t usual_length(const struct gyre_nvme_command *command, const stru
 	return (uint8_t)command->cdw10 == GYRE_NVME_FEATURE_HOST_ID ? 16 : 512;
 }
 
+/* Gives the low byte of cdw10 a value that names a page, a feature or a structure. */
+static void tame_admin(struct gyre_nvme_command *command)
+{
+	static const uint8_t high_ids[] = { 0x0f, 0x12, 0x16, 0x19, 0x1c,
+					    0x70, 0x80, 0x81, 0x82, 0x83 };
+	unsigned int id = (uint8_t)command->cdw10 % (13 + GYRE_ARRAY_SIZE(high_ids));
+
+	if (command->opcode == GYRE_NVME_ADMIN_ABORT) {
+		command->cdw10 &= (COMMANDS - 1) << 16 | 1;
+		return;
+	}
+	command->cdw10 = (command->cdw10 & 0x03ff8300) | (id < 13 ? id : high_ids[id - 13]);
+	command->cdw11 &= command->opcode == GYRE_NVME_ADMIN_GET_LOG_PAGE ? 0 : 0xffffff;
+	command->cdw12 &= 0x3c;
+	command->cdw13 = command->cdw14 = 0;
+}
+
 static void tame(struct gyre_nvme_command *command, bool io)
 {
 	if (command->opcode == GYRE_NVME_FABRICS) {
-		command->cdw11 &= 0xff;
+		command->cdw11 &= 0xfc;
 		if (command->nsid > GYRE_NVME_FABRICS_PROPERTY_GET)
 			command->cdw10 = DHCHAP_PROTOCOL_DWORD;
 	} else if (!io) {
-		command->cdw10 &= 0x83ffffff;
-		command->cdw12 &= 0xffc;
-		command->cdw13 = command->cdw14 = 0;
-		command->cdw11 &= command->opcode == GYRE_NVME_ADMIN_GET_LOG_PAGE ? 0 : 0xffffff;
+		tame_admin(command);
 	} else if (command->opcode < GYRE_NVME_IO_DSM || command->opcode == GYRE_NVME_IO_COPY) {
 		command->cdw10 %= RIG_BLOCKS;
 		command->cdw11 = 0;
@@ -282,7 +296,8 @@ static void send_command(const struct record *record, uint16_t cid)
 							     : usual_length(&command, record);
 	struct link *link = link_of(record->queue);
 	uint8_t *data = calloc(1, GYRE_MIN(length, LENGTH_MAX) + 1);
-	bool in_capsule = record->manner & MANNER_IN_CAPSULE && length <= 4096;
+	bool in_capsule = record->manner & MANNER_IN_CAPSULE && length <= 4096 &&
+			  gyre_nvme_command_direction(&command) == GYRE_NVME_DATA_TO_CONTROLLER;
 
 	REQUIRE(data);
 	fill(&command, data, GYRE_MIN(length, LENGTH_MAX));

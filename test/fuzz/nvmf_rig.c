@@ -16,6 +16,7 @@
 #define DEPTH	    32
 #define PASS_NS	    (25 * GYRE_NS_PER_US)   /* long enough for the next pass to ask epoll */
 #define PATIENCE_NS (100 * GYRE_NS_PER_SEC) /* more than any of the target's timeouts */
+#define SMALL_SHARE 2048
 #define CALL_CID    0xfffe
 #define PLAIN_SIZE  (RIG_BLOCKS * RIG_BLOCK_SIZE)
 
@@ -191,7 +192,12 @@ struct link *rig_connect(enum rig_host host, const char *subnqn, uint16_t qid)
 
 	rig_greet(link);
 	rig_put_connect(link, host, subnqn, qid, NULL);
-	if (await_call(link) || qid)
+	if (await_call(link))
+		return link;
+	if (options & RIG_SMALL_SHARE)
+		gyre_list_for_each(struct nvmf_qpair, qpair, &nvmf_cores[0].qpairs, core_link)
+			qpair->share.limit = SMALL_SHARE;
+	if (qid)
 		return link;
 	if (!strcmp(subnqn, RIG_NQN))
 		cntlids[host] = link->last.result;

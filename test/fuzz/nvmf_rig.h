@@ -41,6 +41,7 @@ enum {
 	RIG_NO_C2H_SUCCESS = 1 << 4,
 	RIG_STRIP_METADATA = 1 << 5,
 	RIG_PADDED = 1 << 6,
+	RIG_SMALL_SHARE = 1 << 7, /* so that commands wait for buffers */
 };
 
 void rig_begin(uint8_t options);

@@ -17,6 +17,7 @@ enum start {
 	START_ADMIN,
 	START_IO,
 	START_BESIDE_ADMIN, /* greeted, with a controller to join */
+	START_BESIDE_IO,    /* and whose first queue id is taken */
 	STARTS,
 };
 
@@ -164,8 +165,10 @@ static struct link *start(enum start how)
 
 	if (how == START_ADMIN)
 		return link;
+	if (how == START_IO || how == START_BESIDE_IO)
+		link = rig_connect(RIG_HOST_A, RIG_NQN, 1);
 	if (how == START_IO)
-		return rig_connect(RIG_HOST_A, RIG_NQN, 1);
+		return link;
 	link = rig_dial();
 	if (how != START_SILENT)
 		rig_greet(link);
