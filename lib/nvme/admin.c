@@ -57,24 +57,32 @@ static void blocking_done(struct gyre_nvme_request *request)
 	gyre_container_of(request, struct blocking_request, request)->finished = true;
 }
 
+void nvme_qpair_run(struct gyre_nvme_qpair *qpair, struct gyre_nvme_request *request)
+{
+	struct blocking_request blocking = { .request = *request };
+
+	blocking.request.done = blocking_done;
+	gyre_nvme_submit(qpair, &blocking.request);
+	gyre_nvme_qpair_flush(qpair);
+	nvme_qpair_await(qpair, &blocking.finished, NULL);
+	request->status = blocking.request.status;
+	request->result = blocking.request.result;
+}
+
 int nvme_qpair_execute(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_command *command,
 		       void *data, uint32_t length, struct gyre_nvme_completion *completion,
 		       struct gyre_error *err)
 {
 	struct iovec iov = { data, length };
-	struct blocking_request blocking = { .request = { .done = blocking_done,
-							  .op = GYRE_NVME_OP_RAW,
-							  .command = command,
-							  .iov = &iov,
-							  .count = length } };
+	struct gyre_nvme_request request = {
+		.op = GYRE_NVME_OP_RAW, .command = command, .iov = &iov, .count = length
+	};
 	uint16_t status;
 
-	gyre_nvme_submit(qpair, &blocking.request);
-	gyre_nvme_qpair_flush(qpair);
-	nvme_qpair_await(qpair, &blocking.finished, NULL);
-	status = blocking.request.status;
+	nvme_qpair_run(qpair, &request);
+	status = request.status;
 	if (completion)
-		*completion = (struct gyre_nvme_completion){ .result = blocking.request.result,
+		*completion = (struct gyre_nvme_completion){ .result = request.result,
 							     .status = status << 1 };
 	if (!status)
 		return 0;

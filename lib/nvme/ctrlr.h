@@ -67,6 +67,9 @@ uint64_t nvme_wait_deadline(const struct gyre_nvme_qpair *qpair, uint64_t began,
 /* Polls until *finished. If that takes longer than its timeout, the queue pair fails. */
 int nvme_qpair_await(struct gyre_nvme_qpair *qpair, const bool *finished, struct gyre_error *err);
 
+/* Runs a request in that way, and sets its status and result. Its done is not called. */
+void nvme_qpair_run(struct gyre_nvme_qpair *qpair, struct gyre_nvme_request *request);
+
 /* gyre_nvme_ctrlr_execute, on any queue pair that no other thread has. */
 int nvme_qpair_execute(struct gyre_nvme_qpair *qpair, const struct gyre_nvme_command *command,
 		       void *data, uint32_t length, struct gyre_nvme_completion *completion,

@@ -1,8 +1,6 @@
 /* What every fabric shares: addresses, Connect, and access to properties. */
 #include "nvme/ctrlr.h"
 
-#define IN_DATA(field) (GYRE_NVME_CONNECT_IN_DATA | offsetof(struct gyre_nvme_connect_data, field))
-
 static int resolve_target(const struct gyre_nvme_trid *trid, union sock_address *address,
 			  struct gyre_error *err)
 {
@@ -59,12 +57,12 @@ static int explain_refusal(const struct gyre_nvme_qpair *qpair,
 			"the target does not admit host %s; add it to the subsystem's hosts",
 			qpair->ctrlr->info.trid.hostnqn);
 	if (status == GYRE_STATUS_CONNECT_INVALID_PARAMETERS &&
-	    (uint32_t)completion->result == IN_DATA(subnqn))
+	    (uint32_t)completion->result == GYRE_NVME_CONNECT_IN_DATA(subnqn))
 		return gyre_fail(err, -ENXIO,
 				 "the target has no such subsystem there; check subnqn");
 	if (status == GYRE_STATUS_CONNECT_INVALID_PARAMETERS && qpair->qid &&
-	    ((uint32_t)completion->result == IN_DATA(cntlid) ||
-	     (uint32_t)completion->result == IN_DATA(hostnqn)))
+	    ((uint32_t)completion->result == GYRE_NVME_CONNECT_IN_DATA(cntlid) ||
+	     (uint32_t)completion->result == GYRE_NVME_CONNECT_IN_DATA(hostnqn)))
 		return gyre_fail(err, -ESTALE, "the target has no controller %u for this host",
 				 qpair->ctrlr->info.cntlid);
 	if (status == GYRE_STATUS_COMMAND_SEQUENCE_ERROR || status == GYRE_STATUS_INVALID_QUEUE_ID)

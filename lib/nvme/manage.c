@@ -11,16 +11,6 @@
 #define SELECT_CREATE  0 /* and, for the other command, attach */
 #define SELECT_DELETE  1 /* and detach */
 
-struct blocking_io {
-	struct gyre_nvme_request request;
-	bool finished;
-};
-
-static void io_done(struct gyre_nvme_request *request)
-{
-	gyre_container_of(request, struct blocking_io, request)->finished = true;
-}
-
 int gyre_nvme_ctrlr_execute_io(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_request *request,
 			       struct gyre_error *err)
 {
@@ -28,19 +18,13 @@ int gyre_nvme_ctrlr_execute_io(struct gyre_nvme_ctrlr *ctrlr, struct gyre_nvme_r
 	struct gyre_nvme_qpair_options options = { .size = sizeof(options),
 						   .depth = 4,
 						   .timeout = ctrlr->options.timeout };
-	struct blocking_io io = { .request = *request };
 	struct gyre_nvme_qpair *qpair;
 	int rc = gyre_nvme_qpair_create(ctrlr, &options, &qpair, err);
 
 	request->status = GYRE_STATUS_HOST_PATH_ERROR;
 	if (rc)
 		return rc;
-	io.request.done = io_done;
-	gyre_nvme_submit(qpair, &io.request);
-	gyre_nvme_qpair_flush(qpair);
-	nvme_qpair_await(qpair, &io.finished, NULL);
-	request->status = io.request.status;
-	request->result = io.request.result;
+	nvme_qpair_run(qpair, request);
 	rc = request->status ? gyre_nvme_qpair_error(qpair, err) : 0;
 	if (!rc && request->status)
 		rc = gyre_fail(err, -EREMOTEIO, "the request failed with status 0x%x (%s)",

@@ -8,7 +8,6 @@
 #define CMB_UNITS_MAX	    6
 #define WEIGHT_MAX	    256
 #define BURST_MAX	    6 /* as a power of two; the next value means no limit */
-#define HOST_ID_EXTENDED    1
 
 int pcie_check_capabilities(struct gyre_nvme_ctrlr *ctrlr, struct gyre_error *err)
 {
@@ -128,7 +127,7 @@ static int set_host_id(struct gyre_nvme_ctrlr *ctrlr, struct gyre_error *err)
 	struct gyre_uuid id = ctrlr->options.hostid;
 	struct gyre_nvme_command command = { .opcode = GYRE_NVME_ADMIN_SET_FEATURES,
 					     .cdw10 = GYRE_NVME_FEATURE_HOST_ID,
-					     .cdw11 = extended ? HOST_ID_EXTENDED : 0 };
+					     .cdw11 = extended ? GYRE_NVME_EXTENDED_ID : 0 };
 
 	if (!(ctrlr->info.data.oncs & GYRE_NVME_ONCS_RESERVATIONS) || gyre_is_zero(&id, sizeof(id)))
 		return 0;

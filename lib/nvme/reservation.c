@@ -1,34 +1,18 @@
 /* Reservations, which are I/O commands. */
+#include "nvme/spec.h"
+
 #include <gyre/nvme_admin.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define IGNORE_KEY	(1U << 3) /* cdw10 */
-#define REPORT_EXTENDED 1	  /* cdw11 */
-
-struct report_header {
-	uint32_t gen;
-	uint8_t rtype, regctl[2], reserved7[2], ptpls, reserved10[14];
-};
-
-/* With 64-bit host ids. They follow the header. */
+/* With 64-bit host ids. The header before them is cut to the size of one. */
 struct short_entry {
 	uint16_t cntlid;
 	uint8_t rcsts, reserved3[5], hostid[8];
 	uint64_t rkey;
 };
 
-/* With 128-bit ones. The header is padded to the size of one. */
-struct extended_entry {
-	uint16_t cntlid;
-	uint8_t rcsts, reserved3[5];
-	uint64_t rkey;
-	uint8_t hostid[16], reserved32[32];
-};
-
-static_assert(sizeof(struct report_header) == 24, "wire size");
 static_assert(sizeof(struct short_entry) == 24, "wire size");
-static_assert(sizeof(struct extended_entry) == 64, "wire size");
 
 static int run(struct gyre_nvme_ctrlr *ctrlr, const struct gyre_nvme_command *command, void *data,
 	       size_t length, struct gyre_error *err)
@@ -69,8 +53,8 @@ int gyre_nvme_reservation_update(struct gyre_nvme_ctrlr *ctrlr, uint32_t nsid,
 				 GYRE_NVME_PERSISTENCE_ON);
 	command.opcode = opcodes[change->action / 3];
 	if (command.opcode == GYRE_NVME_IO_RESERVATION_REGISTER)
-		command.cdw10 |=
-			(uint32_t)change->persistence << 30 | (change->ignore_key ? IGNORE_KEY : 0);
+		command.cdw10 |= (uint32_t)change->persistence << 30 |
+				 (change->ignore_key ? GYRE_NVME_IGNORE_KEY : 0);
 	else
 		command.cdw10 |= change->type << 8;
 	return run(ctrlr, &command, keys,
@@ -91,12 +75,13 @@ int gyre_nvme_reservation_update(struct gyre_nvme_ctrlr *ctrlr, uint32_t nsid,
 static int read_report(struct gyre_nvme_ctrlr *ctrlr, uint32_t nsid, bool extended, uint32_t room,
 		       struct gyre_nvme_reservation_status *status, struct gyre_error *err)
 {
-	size_t stride = extended ? sizeof(struct extended_entry) : sizeof(struct short_entry);
+	size_t stride =
+		extended ? sizeof(struct gyre_nvme_registrant_data) : sizeof(struct short_entry);
 	struct gyre_nvme_command command = { .opcode = GYRE_NVME_IO_RESERVATION_REPORT,
 					     .nsid = nsid,
 					     .cdw10 = (room + 1) * stride / 4 - 1,
-					     .cdw11 = extended ? REPORT_EXTENDED : 0 };
-	struct report_header *header = calloc(room + 1, stride);
+					     .cdw11 = extended ? GYRE_NVME_EXTENDED_ID : 0 };
+	struct gyre_nvme_reservation_data *header = calloc(room + 1, stride);
 	struct gyre_nvme_registrant *list = calloc(room, sizeof(*list));
 	int rc = header && list ? run(ctrlr, &command, header, (room + 1) * stride, err)
 				: gyre_fail_nomem(err);
@@ -106,7 +91,8 @@ static int read_report(struct gyre_nvme_ctrlr *ctrlr, uint32_t nsid, bool extend
 	if (rc >= 0 && (uint32_t)rc <= room) {
 		for (int i = 0; i < rc; i++) {
 			if (extended)
-				REGISTRANT(&list[i], (struct extended_entry *)header + i + 1);
+				REGISTRANT(&list[i],
+					   (struct gyre_nvme_registrant_data *)header + i + 1);
 			else
 				REGISTRANT(&list[i], (struct short_entry *)header + i + 1);
 		}

@@ -27,6 +27,8 @@ enum {
 #define GYRE_NVME_DSM_DEALLOCATE    (1U << 2)  /* cdw11 */
 #define GYRE_NVME_LOG_RETAIN_EVENT  (1U << 15) /* cdw10 */
 #define GYRE_NVME_FEATURE_SAVE	    (1U << 31) /* cdw10 */
+#define GYRE_NVME_IGNORE_KEY	    (1U << 3)  /* cdw10 of a reservation command */
+#define GYRE_NVME_EXTENDED_ID	    1	       /* cdw11 of Host Identifier and Reservation Report */
 
 /* A descriptor's type is one of the first group with one of the second. */
 enum gyre_nvme_sgl_type {
@@ -75,7 +77,7 @@ enum gyre_nvme_fabrics_type {
 #define GYRE_NVME_CNTLID_DYNAMIC   0xffff
 #define GYRE_NVME_CNTLID_MAX	   0xffef
 /* The result of a Connect with invalid parameters: the field's offset, and where it lies. */
-#define GYRE_NVME_CONNECT_IN_DATA (1U << 16)
+#define GYRE_NVME_CONNECT_IN_DATA(field) (1U << 16 | offsetof(struct gyre_nvme_connect_data, field))
 /* The result of a Connect that succeeded: CNTLID, and above it these. */
 #define GYRE_NVME_CONNECT_ATR  (1U << 17) /* authenticate */
 #define GYRE_NVME_CONNECT_ASCR (1U << 18) /* and then start a secure channel */

@@ -13,9 +13,8 @@
 #include <string.h>
 
 /* Where the command's fields lie, for the host to be told which one is wrong. */
-#define OFFSET_QID     42
-#define OFFSET_SQSIZE  44
-#define IN_DATA(field) (GYRE_NVME_CONNECT_IN_DATA | offsetof(struct gyre_nvme_connect_data, field))
+#define OFFSET_QID    42
+#define OFFSET_SQSIZE 44
 
 /* A host may reuse a queue id before the old connection's end has been seen here. */
 #define QID_RETRY_NS (10 * GYRE_NS_PER_MS)
@@ -55,12 +54,13 @@ static uint16_t admit_io_queue(struct nvmf_request *request, const struct nvmf_s
 	const struct nvmf_qpair *holder;
 
 	if (!ctrlr)
-		return turn_away(request, invalid(request, IN_DATA(cntlid)), "no such controller");
+		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(cntlid)),
+				 "no such controller");
 	if (strcmp(ctrlr->hostnqn, data->hostnqn) != 0)
-		return turn_away(request, invalid(request, IN_DATA(hostnqn)),
+		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(hostnqn)),
 				 "the controller is another host's");
 	if (memcmp(&ctrlr->hostid, data->hostid, sizeof(data->hostid)) != 0)
-		return turn_away(request, invalid(request, IN_DATA(hostid)),
+		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(hostid)),
 				 "the controller has another host identifier");
 	/* Not "no such controller", which tells a host that none of its old writes can land. */
 	if (!ctrlr->admin || atomic_load(&ctrlr->admin->closing) ||
@@ -100,10 +100,11 @@ static uint16_t admit(struct nvmf_request *request)
 	if (state_is_restoring())
 		return NVMF_PENDING;
 	if (!object || gyre_object_is_dying(object))
-		return turn_away(request, invalid(request, IN_DATA(subnqn)), "no such subsystem");
+		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(subnqn)),
+				 "no such subsystem");
 	subsystem = gyre_object_owner(object);
 	if (!subsystem->discovery && !nvmf_listener_find(subsystem, request->qpair->port))
-		return turn_away(request, invalid(request, IN_DATA(subnqn)),
+		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(subnqn)),
 				 "it does not listen there; see nvmf_subsystem_add_listener");
 	if (!nvmf_host_allowed(subsystem, data->hostnqn))
 		return turn_away(request, GYRE_STATUS_CONNECT_INVALID_HOST,
@@ -221,10 +222,10 @@ static uint16_t check_form(struct nvmf_request *request)
 	if (request->data.iov_len != sizeof(*data))
 		return GYRE_STATUS_DATA_SGL_LENGTH_INVALID;
 	if (!is_nqn_text(data->subnqn))
-		return invalid(request, IN_DATA(subnqn));
+		return invalid(request, GYRE_NVME_CONNECT_IN_DATA(subnqn));
 	/* No more is asked of it, since SPDK's perf sends an empty one. */
 	if (!is_nqn_text(data->hostnqn))
-		return invalid(request, IN_DATA(hostnqn));
+		return invalid(request, GYRE_NVME_CONNECT_IN_DATA(hostnqn));
 	if (qid > options->max_io_qpairs_per_ctrlr)
 		return turn_away(request, invalid(request, OFFSET_QID),
 				 "its id is above max_io_qpairs_per_ctrlr");
@@ -232,7 +233,7 @@ static uint16_t check_form(struct nvmf_request *request)
 		return turn_away(request, invalid(request, OFFSET_SQSIZE),
 				 "its size is outside 2 to max_queue_depth, or max_aq_depth");
 	if (!qid && data->cntlid != GYRE_NVME_CNTLID_DYNAMIC)
-		return turn_away(request, invalid(request, IN_DATA(cntlid)),
+		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(cntlid)),
 				 "it asks for a static controller");
 	return GYRE_STATUS_SUCCESS;
 }

@@ -7,7 +7,6 @@
 #define CAPABILITY_PER_NAMESPACE   (1U << 1)
 #define CAPABILITY_CHANGEABLE	   (1U << 2)
 #define HOST_BEHAVIOR_SIZE	   512
-#define HOST_ID_EXTENDED	   1
 #define ARBITRATION_NO_BURST_LIMIT 7
 #define ERROR_RECOVERY_DULBE	   (1U << 16)
 #define POWER_STATE_MASK	   0x1f
@@ -110,7 +109,7 @@ static uint16_t get_current(struct nvmf_request *request, unsigned int fid)
 		*(uint8_t *)request->data.iov_base = atomic_load(&ctrlr->retry_delays);
 		break;
 	case GYRE_NVME_FEATURE_HOST_ID:
-		if (!(request->command.cdw11 & HOST_ID_EXTENDED))
+		if (!(request->command.cdw11 & GYRE_NVME_EXTENDED_ID))
 			return NVMF_REFUSE(INVALID_FIELD);
 		if (request->data.iov_len != sizeof(ctrlr->hostid))
 			return NVMF_REFUSE(DATA_SGL_LENGTH_INVALID);

@@ -109,7 +109,7 @@ void rdma_command_complete(struct nvmf_request *base)
 	if (gyre_unlikely(rdma_conn_is_closed(conn))) {
 		nvmf_request_free(base);
 	} else if (!(base->completion.status >> 1) &&
-		   nvmf_command_direction(&base->command) == NVMF_DATA_OUT) {
+		   gyre_nvme_command_direction(&base->command) == GYRE_NVME_DATA_TO_HOST) {
 		add_job(conn, request, request->descriptor_count + 1, base->data.iov_len);
 	} else {
 		nvmf_memory_release(base);
@@ -149,15 +149,16 @@ static uint16_t take_descriptors(struct rdma_request *request, const void *list,
 static uint16_t parse_sgl(const struct rdma_conn *conn, struct rdma_request *request, char *capsule,
 			  uint32_t size)
 {
-	enum nvmf_direction direction = nvmf_command_direction(&request->base.command);
+	unsigned int direction = gyre_nvme_command_direction(&request->base.command);
 	const struct gyre_nvme_sgl *sgl = &request->base.command.sgl;
 	uint32_t count = sgl->length / sizeof(struct rdma_keyed);
 
-	if (direction == NVMF_DATA_NONE || !sgl->length)
+	if (direction == GYRE_NVME_DATA_NONE || !sgl->length)
 		return GYRE_STATUS_SUCCESS;
-	if (direction == NVMF_DATA_BOTH)
+	if (direction == GYRE_NVME_DATA_MASK) /* both ways */
 		return GYRE_STATUS_INVALID_OPCODE;
-	if (sgl->type != LIST_IN_CAPSULE && (sgl->type != IN_CAPSULE || direction != NVMF_DATA_IN))
+	if (sgl->type != LIST_IN_CAPSULE &&
+	    (sgl->type != IN_CAPSULE || direction != GYRE_NVME_DATA_TO_CONTROLLER))
 		return take_descriptors(request, sgl, 1, conn->options->max_io_size);
 	if (sgl->address > size)
 		return GYRE_STATUS_SGL_OFFSET_INVALID;

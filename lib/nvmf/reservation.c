@@ -6,7 +6,6 @@
 #include <string.h>
 
 #define CONFLICT	   NVMF_REFUSE(RESERVATION_CONFLICT)
-#define IGNORE_KEY	   (1U << 3) /* cdw10 */
 #define PERSISTENCE_SHIFT  30
 #define PERSISTENCE_CHANGE 2 /* with it, the other bit is the new state */
 
@@ -111,7 +110,7 @@ static uint16_t enrol(struct reservation *state, const struct reservation_change
 static uint16_t apply_register(struct reservation *state, struct reservation_change *change)
 {
 	const struct registrant *own = reservation_find(state, change->hostid);
-	bool key_fits = (change->cdw10 & IGNORE_KEY) || (own && own->key == change->key);
+	bool key_fits = (change->cdw10 & GYRE_NVME_IGNORE_KEY) || (own && own->key == change->key);
 	unsigned int persistence = change->cdw10 >> PERSISTENCE_SHIFT;
 
 	if (persistence & PERSISTENCE_CHANGE)
@@ -221,7 +220,7 @@ uint16_t reservation_apply(struct reservation *state, struct reservation_change 
 
 	if (change->opcode == GYRE_NVME_IO_RESERVATION_REGISTER)
 		return apply_register(state, change);
-	if (change->cdw10 & IGNORE_KEY)
+	if (change->cdw10 & GYRE_NVME_IGNORE_KEY)
 		return NVMF_REFUSE(INVALID_FIELD);
 	if (!own || own->key != change->key)
 		return CONFLICT;

@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-#define REPORT_EXTENDED 1 /* cdw11 */
-#define MASK_BITS	0xe
+#define MASK_BITS 0xe
 
 void nvmf_reservation_notify(struct nvmf_ctrlr *ctrlr, uint32_t nsid,
 			     enum reservation_notice notice)
@@ -106,7 +105,7 @@ static void write_report(struct nvmf_request *request)
 uint16_t nvmf_reservation_report(struct nvmf_request *request)
 {
 	/* The short form has no room for a fabrics host's identifier. */
-	if (!(request->command.cdw11 & REPORT_EXTENDED))
+	if (!(request->command.cdw11 & GYRE_NVME_EXTENDED_ID))
 		return NVMF_REFUSE(HOST_ID_INCONSISTENT);
 	if (request->data.iov_len / 4 <= request->command.cdw10)
 		return NVMF_REFUSE(DATA_SGL_LENGTH_INVALID);

@@ -108,7 +108,8 @@ static void proceed(struct nvmf_request *request, enum share_memory kind, void *
 		nvmf_memory_release(request);
 	}
 	nvmf_memory_adopt(request, kind, buffer);
-	if (!staged && nvmf_command_direction(&request->command) == NVMF_DATA_IN)
+	if (!staged &&
+	    gyre_nvme_command_direction(&request->command) == GYRE_NVME_DATA_TO_CONTROLLER)
 		request->qpair->ops->fetch(request);
 	else
 		nvmf_request_execute(request);

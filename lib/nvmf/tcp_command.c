@@ -98,7 +98,7 @@ void tcp_complete(struct nvmf_request *base)
 	if (gyre_unlikely(conn->closed)) {
 		tcp_request_free(request);
 	} else if (base->data.iov_len && !(base->completion.status >> 1) &&
-		   nvmf_command_direction(&base->command) == NVMF_DATA_OUT) {
+		   gyre_nvme_command_direction(&base->command) == GYRE_NVME_DATA_TO_HOST) {
 		send_data(conn, request);
 	} else {
 		nvmf_memory_release(base);
@@ -155,7 +155,8 @@ bool tcp_admit(struct nvmf_request *base)
 {
 	struct tcp_conn *conn = tcp_conn_of(base->qpair);
 
-	if (nvmf_command_direction(&base->command) == NVMF_DATA_OUT && borrow(conn, base))
+	if (gyre_nvme_command_direction(&base->command) == GYRE_NVME_DATA_TO_HOST &&
+	    borrow(conn, base))
 		return true;
 	return nvmf_request_start(base, usual_memory(conn));
 }
@@ -201,14 +202,14 @@ static void receive_in_capsule(struct tcp_conn *conn, struct tcp_request *reques
 static uint16_t check_sgl(const struct tcp_conn *conn, struct nvmf_request *request,
 			  uint32_t in_capsule)
 {
-	enum nvmf_direction direction = nvmf_command_direction(&request->command);
+	unsigned int direction = gyre_nvme_command_direction(&request->command);
 	const struct gyre_nvme_sgl *sgl = &request->command.sgl;
 
-	if (!in_capsule && (direction == NVMF_DATA_NONE || !sgl->length))
+	if (!in_capsule && (direction == GYRE_NVME_DATA_NONE || !sgl->length))
 		return GYRE_STATUS_SUCCESS;
-	if (direction == NVMF_DATA_BOTH)
+	if (direction == GYRE_NVME_DATA_MASK) /* both ways */
 		return GYRE_STATUS_INVALID_OPCODE;
-	if (sgl->type == TCP_SGL_IN_CAPSULE && direction == NVMF_DATA_IN) {
+	if (sgl->type == TCP_SGL_IN_CAPSULE && direction == GYRE_NVME_DATA_TO_CONTROLLER) {
 		if (sgl->address)
 			return GYRE_STATUS_SGL_OFFSET_INVALID;
 		if (sgl->length != in_capsule)
@@ -255,7 +256,7 @@ static int handle_command(struct tcp_conn *conn, const struct gyre_nvme_command 
 		receive_in_capsule(conn, request, payload);
 	else if (!request->base.data.iov_len)
 		nvmf_request_execute(&request->base);
-	else if (nvmf_command_direction(command) == NVMF_DATA_OUT &&
+	else if (gyre_nvme_command_direction(command) == GYRE_NVME_DATA_TO_HOST &&
 		 nvmf_request_read_in_place(&request->base, true))
 		return 0;
 	else if (nvmf_share_has_waiting(&conn->qpair) || !nvmf_share_allows(&request->base) ||

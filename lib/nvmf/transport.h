@@ -221,20 +221,6 @@ struct nvmf_request {
 	struct gyre_list link; /* while it waits or is cached; at other times the transport's */
 };
 
-/* Which way the command's data goes, by its opcode: bit 0 to the controller, bit 1 to the host. */
-enum nvmf_direction {
-	NVMF_DATA_NONE,
-	NVMF_DATA_IN,
-	NVMF_DATA_OUT,
-	NVMF_DATA_BOTH,
-};
-
-static inline enum nvmf_direction nvmf_command_direction(const struct gyre_nvme_command *command)
-{
-	/* A fabrics command has its type where the others have the NSID. */
-	return (command->opcode == 0x7f ? command->nsid : command->opcode) & 3;
-}
-
 /* The cores that poll_groups_mask leaves out. Attach a queue pair where it was picked, or unpick.
  */
 extern atomic_bool nvmf_excluded[MAX_CPUS];
