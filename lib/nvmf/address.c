@@ -1,5 +1,6 @@
 /* Transport addresses in methods and replies. */
 #include "nvmf/address.h"
+#include "nvmf/subsystem.h"
 
 #include <strings.h>
 

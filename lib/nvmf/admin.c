@@ -1,6 +1,7 @@
 /* Picks the handler of an admin or fabrics command, and serves Keep Alive and Abort. */
-#include "nvmf/nvmf.h"
+#include "nvmf/admin.h"
 #include "nvmf/share.h"
+#include "nvmf/subsystem.h"
 
 #include <string.h>
 

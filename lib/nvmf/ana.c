@@ -3,6 +3,7 @@
  * controller has the states of the listener that its admin queue came through.
  */
 #include "nvmf/access.h"
+#include "nvmf/subsystem.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 /* The ANA log. A chore writes it, so that no change falls into the middle of it. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 
 #include <stdlib.h>
 

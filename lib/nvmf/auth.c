@@ -3,6 +3,7 @@
  * answer waits on the reactor for a Receive. A queue that fails, first or later, is dropped.
  */
 #include "nvme/dhchap.h"
+#include "nvmf/admin.h"
 #include "nvmf/security.h"
 
 #include <stdlib.h>

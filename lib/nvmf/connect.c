@@ -5,8 +5,9 @@
  * Linux deletes a controller whose Connect fails with Do Not Retry. So only a malformed command
  * gets that bit: a missing subsystem, listener or host may be about to be configured.
  */
-#include "nvmf/nvmf.h"
+#include "nvmf/admin.h"
 #include "nvmf/security.h"
+#include "nvmf/subsystem.h"
 #include "rpc/state.h"
 #include "util/utf8.h"
 

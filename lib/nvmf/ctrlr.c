@@ -1,5 +1,7 @@
 /* Controllers as the control side sees them: their ids, their members, and dropping those. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
+#include "nvmf/subsystem.h"
 
 #include <stdlib.h>
 #include <string.h>

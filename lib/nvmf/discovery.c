@@ -3,6 +3,8 @@
  * writes just the part that was asked for. That keeps a change of configuration cheap.
  */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
+#include "nvmf/subsystem.h"
 
 #include <string.h>
 

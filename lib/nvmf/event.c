@@ -3,6 +3,7 @@
  * change, so none can be lost between a notice and the read of its log.
  */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 
 static bool namespaces_changed(const struct nvmf_ctrlr *ctrlr)
 {

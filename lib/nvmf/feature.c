@@ -1,5 +1,6 @@
 /* Get Features and Set Features. None can be saved, since a controller ends with its host. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 #include "nvmf/reservation.h"
 
 #include <string.h>

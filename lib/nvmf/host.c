@@ -1,5 +1,7 @@
 /* Which hosts a subsystem admits, with which keys, and the methods that change that. */
+#include "nvmf/admin.h"
 #include "nvmf/security.h"
+#include "nvmf/subsystem.h"
 #include "rpc/state.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 /* The keys of a host entry. They stay in the keyring, and are parsed for each handshake. */
 #include "nvmf/security.h"
+#include "nvmf/subsystem.h"
 
 #include <string.h>
 

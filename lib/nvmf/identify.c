@@ -1,4 +1,5 @@
 /* The Identify command. Its buffer arrives zeroed. */
+#include "nvmf/admin.h"
 #include "nvmf/io.h"
 
 #include <string.h>

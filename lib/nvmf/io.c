@@ -1,6 +1,7 @@
 /* Where every command enters and leaves the core, and the short way of plain reads and writes. */
 #include "nvmf/io.h"
 
+#include "nvmf/admin.h"
 #include "nvmf/reservation.h"
 
 #define STATUS_CRD1	  0x0800

@@ -1,6 +1,8 @@
 /* The ports through which a subsystem can be reached, and their methods. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 #include "nvmf/security.h"
+#include "nvmf/subsystem.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,8 @@
 /* The Get Log Page command. Its buffer arrives zeroed, and is a window on the log. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 #include "nvmf/reservation.h"
+#include "nvmf/subsystem.h"
 
 #include <string.h>
 

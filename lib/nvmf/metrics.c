@@ -1,6 +1,6 @@
 /* The target's metrics: for each subsystem, and for each host's controllers. */
 #include "rpc/metrics.h"
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 
 #include <stdio.h>
 

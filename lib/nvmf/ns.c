@@ -1,7 +1,9 @@
 /* Namespaces: a bdev with an identity, published in a subsystem's table. And their methods. */
 #include "bdev/identity.h"
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 #include "nvmf/reservation.h"
+#include "nvmf/subsystem.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* A namespace's UUID, NGUID and EUI-64: choosing them, and keeping each to one namespace. */
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 
 #include <search.h>
 #include <stdio.h>

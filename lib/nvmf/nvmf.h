@@ -1,5 +1,13 @@
 /*
- * The target's core: its structures, and who owns them.
+ * The target's core: its structures, and who owns them. The other headers each name their files:
+ *
+ *	transport.h	what a transport and the core owe each other; tcp.h and rdma.h are the two
+ *	share.h		a request's memory
+ *	admin.h		admin and fabrics commands, and events
+ *	io.h		I/O commands; reservation.h has those for reservations
+ *	access.h	which namespaces a controller may use: visibility and ANA
+ *	security.h	TLS, authentication and keys
+ *	subsystem.h	the control side: the target, subsystems, ports and controllers
  *
  * - Subsystems, namespaces, hosts, listeners and the lists of controllers belong to the control
  *   side, and change under its lock. A reactor sees only what never changes, and a controller's
@@ -197,9 +205,6 @@ static inline void nvmf_count_moved(struct nvmf_qpair *qpair, bool written, size
 	nvmf_count(&qpair->counts.moved[written].bytes, bytes);
 }
 
-/* Takes a command and returns its status, or NVMF_PENDING. */
-typedef uint16_t nvmf_handler(struct nvmf_request *request);
-
 /* chore.c */
 
 /* Carry an executing request elsewhere, and call then with it. */
@@ -244,163 +249,5 @@ void nvmf_flush_all(struct nvmf_request *request, void (*then)(struct nvmf_reque
 void nvmf_io_effects(uint32_t effects[256]);
 /* Completes the fused commands that wait for partners, which a closed transport has dropped. */
 void nvmf_fused_cancel(struct nvmf_qpair *qpair);
-
-/* admin.c: every command but those of a connected I/O queue */
-
-uint16_t nvmf_admin_execute(struct nvmf_request *request);
-void nvmf_admin_effects(uint32_t effects[256]);
-/* Rounds the timeout up to what the transport offers, and starts it. */
-void nvmf_keep_alive_set(struct nvmf_qpair *admin, uint32_t kato);
-
-/* connect.c */
-
-uint16_t nvmf_connect(struct nvmf_request *request);
-void nvmf_connect_resume(struct nvmf_qpair *qpair);
-
-/* auth.c */
-
-uint16_t nvmf_auth_execute(struct nvmf_request *request);
-/* Adds to a connection's entry in a reply. With the control lock. */
-void nvmf_auth_write(const struct nvmf_qpair *qpair, struct gyre_json_writer *writer);
-
-/* property.c, identify.c, feature.c and log_page.c */
-
-uint16_t nvmf_property_get(struct nvmf_request *request);
-uint16_t nvmf_property_set(struct nvmf_request *request);
-uint16_t nvmf_identify(struct nvmf_request *request);
-/* Fills a field of ASCII text, which has spaces in place of a terminator. */
-void nvmf_pad(char *field, size_t size, const char *text);
-uint16_t nvmf_features_get(struct nvmf_request *request);
-uint16_t nvmf_features_set(struct nvmf_request *request);
-void nvmf_features_reset(struct nvmf_ctrlr *ctrlr);
-bool nvmf_feature_supported(const struct nvmf_ctrlr *ctrlr, unsigned int fid);
-uint16_t nvmf_log_page(struct nvmf_request *request);
-/* Gives the host as much as it asked for of this piece, which lies at position in the log. */
-void nvmf_log_put(struct nvmf_request *request, uint64_t position, const void *piece, size_t size);
-bool nvmf_log_wants(const struct nvmf_request *request, uint64_t position, size_t size);
-
-static inline bool nvmf_log_retains(const struct nvmf_request *request)
-{
-	return request->command.cdw10 & GYRE_NVME_LOG_RETAIN_EVENT;
-}
-
-/* event.c: on the admin queue's reactor, but for the last three, which need the control lock */
-
-enum nvmf_event {
-	NVMF_EVENT_NAMESPACES,
-	NVMF_EVENT_ANA,
-	NVMF_EVENT_DISCOVERY,
-	NVMF_EVENT_RESERVATION,
-};
-
-uint16_t nvmf_event_request(struct nvmf_request *request);
-/* Sends a notice if one is due. Call it after anything that could make it so. */
-void nvmf_events_deliver(struct nvmf_ctrlr *ctrlr);
-/* The request has read the event's log page. Unless it retains the event, another may follow. */
-void nvmf_events_log_read(const struct nvmf_request *request, enum nvmf_event event);
-bool nvmf_event_abort(struct nvmf_ctrlr *ctrlr, uint16_t cid);
-void nvmf_events_cancel(struct nvmf_ctrlr *ctrlr);
-uint32_t nvmf_events_supported(const struct nvmf_ctrlr *ctrlr);
-/* Has the admin queue look whether a notice is due. */
-void nvmf_events_wake(const struct nvmf_ctrlr *ctrlr);
-void nvmf_event_ns_changed(struct nvmf_ctrlr *ctrlr, uint32_t nsid);
-/* Tells the subsystem's hosts of a change to that namespace, or with 0 to the discovery log. */
-void nvmf_events_raise(struct nvmf_subsystem *subsystem, uint32_t nsid);
-
-/* discovery.c */
-
-uint16_t nvmf_discovery_log(struct nvmf_request *request);
-uint64_t nvmf_discovery_generation(void);
-
-/* Everything from here on needs the control lock, unless it says otherwise. */
-
-void nvmf_discovery_changed(void);
-
-/* ctrlr.c */
-
-/* Makes a controller with that admin queue, or returns the status for its Connect. */
-uint16_t nvmf_ctrlr_create(struct nvmf_subsystem *subsystem, struct nvmf_qpair *admin,
-			   const struct gyre_nvme_connect_data *data);
-struct nvmf_ctrlr *nvmf_ctrlr_find(const struct nvmf_subsystem *subsystem, uint16_t cntlid);
-struct nvmf_qpair *nvmf_ctrlr_find_qpair(const struct nvmf_ctrlr *ctrlr, uint16_t qid);
-void nvmf_ctrlr_join(struct nvmf_ctrlr *ctrlr, struct nvmf_qpair *qpair, uint16_t qid);
-void nvmf_ctrlr_leave(struct nvmf_qpair *qpair);
-/* Drops the I/O queues. Once they are gone, calls then on the admin queue's reactor. */
-void nvmf_ctrlr_stop_io(struct nvmf_request *request, void (*then)(struct nvmf_request *));
-/* Drops the connections of that host through that port (NULL: any), and waits. */
-int nvmf_ctrlrs_drop(struct nvmf_subsystem *subsystem, const char *hostnqn,
-		     const struct nvmf_port *port, uint64_t timeout, struct gyre_error *err);
-void nvmf_ctrlr_counts_sum(const struct nvmf_ctrlr *ctrlr, struct nvmf_io_counts *sum);
-void nvmf_counts_sum(const struct nvmf_subsystem *subsystem, struct nvmf_io_counts *sum);
-
-/* target.c */
-
-/* The target and its discovery subsystem come into being with the first method that needs them. */
-int nvmf_target_start(struct gyre_error *err);
-struct nvmf_transport *nvmf_transport_find(const char *trtype, struct gyre_error *err);
-/* Writes an object for each transport, with its trtype and its counts on that core. */
-void nvmf_transports_write_stats(unsigned int core, struct gyre_json_writer *writer);
-
-/* subsystem.c */
-
-extern const struct gyre_object_class nvmf_subsystem_class;
-
-int nvmf_nqn_check(const char *parameter, const char *nqn, struct gyre_error *err);
-int nvmf_subsystem_create_discovery(struct gyre_error *err);
-/* Good until the caller waits. A method may call the discovery subsystem just "discovery". */
-int nvmf_subsystem_find(const char *nqn, struct nvmf_subsystem **subsystem, struct gyre_error *err);
-/* Finds one that is not dying, and makes it busy. */
-int nvmf_subsystem_lock(const char *nqn, struct nvmf_subsystem **subsystem, struct gyre_error *err);
-
-/*
- * host.c, listener.c and ns.c. For each, write gives the members of an array in a reply, and save
- * the calls of a config. Changes need the subsystem busy.
- */
-
-bool nvmf_host_allowed(const struct nvmf_subsystem *subsystem, const char *hostnqn);
-/* False if the port would ask it for a TLS key, and it has none. */
-bool nvmf_host_suits_port(const struct nvmf_subsystem *subsystem, const char *hostnqn,
-			  const struct nvmf_port *port);
-void nvmf_hosts_free(struct nvmf_subsystem *subsystem);
-void nvmf_hosts_write(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
-void nvmf_hosts_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
-
-struct nvmf_listener *nvmf_listener_find(const struct nvmf_subsystem *subsystem,
-					 const struct nvmf_port *port);
-int nvmf_listeners_remove(struct nvmf_subsystem *subsystem, struct gyre_error *err);
-void nvmf_listeners_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
-void nvmf_address_write(struct gyre_json_writer *writer, const char *key,
-			const struct nvmf_port *port, const union sock_address *address);
-
-int nvmf_namespaces_remove(struct nvmf_subsystem *subsystem, struct gyre_error *err);
-void nvmf_namespaces_write(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
-void nvmf_namespaces_save(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer);
-
-/* ns_id.c */
-
-#define NVMF_NS_ID_TEXT_SIZE (2 * sizeof(struct gyre_uuid) + 1)
-
-/* The texts are hexadecimal. What is NULL or zero gets its default. */
-int nvmf_ns_ids_choose(struct nvmf_ns *ns, const struct gyre_uuid *uuid, const char *nguid,
-		       const char *eui64, struct gyre_error *err);
-/* Unregister follows, even after a failure. */
-int nvmf_ns_ids_register(struct nvmf_ns *ns, struct gyre_error *err);
-void nvmf_ns_ids_unregister(const struct nvmf_ns *ns);
-bool nvmf_ns_uuid_is_used(const struct gyre_uuid *uuid);
-/* NULL if the namespace has no such identifier. */
-const char *nvmf_ns_id_format(const struct nvmf_ns_id *id, char text[NVMF_NS_ID_TEXT_SIZE]);
-
-/* port.c */
-
-struct nvmf_port *nvmf_port_find(const struct nvmf_transport *transport,
-				 const union sock_address *address);
-/* Shares the port at that address, or starts to listen there. */
-int nvmf_port_open(struct nvmf_transport *transport, const union sock_address *address, bool tls,
-		   struct nvmf_port **port, struct gyre_error *err);
-/* The last user's close stops it and drops its connections. It is closed even if they linger. */
-int nvmf_port_close(struct nvmf_port *port, uint64_t deadline, struct gyre_error *err);
-void nvmf_ports_stop(void);
-/* Any thread. */
-void nvmf_port_put(struct nvmf_port *port);
 
 #endif

@@ -1,5 +1,5 @@
 /* The addresses being listened on, which subsystems share. */
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 
 #include <stdlib.h>
 

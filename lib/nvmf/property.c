@@ -2,7 +2,8 @@
  * A controller's registers, and what writing CC sets off. A write that resets or shuts down
  * completes only when that is done, and so keeps the admin queue alive until then.
  */
-#include "nvmf/nvmf.h"
+#include "nvmf/admin.h"
+#include "nvmf/subsystem.h"
 
 #define READY_TIMEOUT (GYRE_DRAIN_TIMEOUT / (500 * GYRE_NS_PER_MS))
 #define CAP_CRWMS     (1ULL << 59)

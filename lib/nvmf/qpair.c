@@ -1,6 +1,8 @@
 /* A queue pair's life on its reactor: its signals, its deadlines, and its one way to end. */
+#include "nvmf/admin.h"
 #include "nvmf/security.h"
 #include "nvmf/share.h"
+#include "nvmf/subsystem.h"
 
 #define UNCONNECTED_DEPTH 4
 /* A connection that anyone could have opened gets enough for Connect and authentication. */

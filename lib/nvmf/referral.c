@@ -1,5 +1,7 @@
 /* Referrals: entries of the discovery log that point at other targets. And their methods. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
+#include "nvmf/subsystem.h"
 
 #include <stdio.h>
 #include <stdlib.h>

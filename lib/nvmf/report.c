@@ -1,5 +1,7 @@
 /* The methods that report on subsystems, connections and cores. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
+#include "nvmf/subsystem.h"
 
 #define POLL_GROUP_NAME "nvmf_tgt_poll_group_%03u"
 

@@ -1,5 +1,6 @@
 /* The file that keeps a reservation through power loss; docs/formats.md has its layout. */
 #include "nvmf/reservation.h"
+#include "nvmf/subsystem.h"
 #include "util/file.h"
 
 #include <fcntl.h>

@@ -1,5 +1,6 @@
 /* What hosts learn of reservations: the report, the notification log, and their two features. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 #include "nvmf/reservation.h"
 
 #include <string.h>

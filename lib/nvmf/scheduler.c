@@ -3,7 +3,7 @@
  * task, which measures every core and asks one of them to move some of its queues.
  */
 #include "nvmf/balance.h"
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 
 #define DEFAULT_PERIOD_US 1000000
 #define MIN_PERIOD_US	  1000

@@ -1,5 +1,5 @@
 /* The methods that set options of the whole target. They may be called at any time. */
-#include "nvmf/nvmf.h"
+#include "nvmf/admin.h"
 
 #include <gyre/nvme.h>
 #include <string.h>

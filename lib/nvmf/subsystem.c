@@ -1,5 +1,5 @@
 /* Subsystems as objects: making, finding, saving and destroying them. */
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 #include "util/utf8.h"
 
 #include <stdlib.h>

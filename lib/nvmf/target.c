@@ -1,6 +1,6 @@
 /* The target as a whole: its transports and their methods, and its start and end. */
 #include "nvme/transport.h"
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 
 #include <strings.h>
 

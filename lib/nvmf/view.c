@@ -1,5 +1,6 @@
 /* Keeps each controller's views of the namespaces, and judges commands by them. */
 #include "nvmf/access.h"
+#include "nvmf/admin.h"
 #include "nvmf/reservation.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 /* Which hosts see a namespace that was added with no_auto_visible, and the methods for that. */
 #include "nvmf/access.h"
+#include "nvmf/subsystem.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include "bdev_support.h"
 #include "core.h"
 #include "fake_clock.h"
-#include "nvmf/nvmf.h"
+#include "nvmf/subsystem.h"
 #include "nvmf/tcp.h"
 
 #include <fcntl.h>
