@@ -16,3 +16,7 @@ install uninstall:
 
 deb: all
 	@$(PACKAGE_ENV) scripts/package/deb.sh
+
+.PHONY: test-install
+test-install: all venv
+	$(PYTEST) -n 2 test/install $(PYTEST_FLAGS)

@@ -13,7 +13,7 @@ die() {
 (($# == 0)) || { sed -n '2,/^set /s/^# \?//p' "$0" && exit 0; }
 version=$(dpkg-query -W -f '${source:Version}' fio 2>/dev/null) || true
 [[ -n $version ]] || die "the fio package is not installed; run scripts/pkgdep.sh --test"
-command -v dpkg-source >/dev/null || die "install dpkg-dev, or run scripts/pkgdep.sh --test"
+command -v dpkg-source >/dev/null || die "install dpkg-dev, or run scripts/pkgdep.sh"
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/gyre-fio
 headers=$cache/${version//:/_}
