@@ -6,10 +6,10 @@ CLANG_TIDY ?= clang-tidy
 
 # Sources are found without git, so that an unpacked archive works too.
 FILES ?= configure .ci/run $(shell find $(wildcard include lib module app examples scripts test) \
-	   -type f \( -name '*.[ch]' -o -name '*.cpp' -o -name '*.py' -o -name '*.sh' \))
+	   -type f \( -name '*.[ch]' -o -name '*.cpp' -o -name '*.py' -o -name '*sh' \))
 C_FILES := $(filter %.c %.h %.cpp,$(FILES))
 PYTHON_FILES := $(filter %.py,$(FILES))
-SHELL_FILES := $(filter %.sh configure .ci/run,$(FILES))
+SHELL_FILES := $(filter %.sh %.bash configure .ci/run,$(FILES))
 TIDY_STAMPS := $(patsubst %,$(B)/lint/%.tidy,$(filter-out %.h $(LEFT_OUT),$(C_FILES)))
 
 PYTEST = GYRE_BUILD=$(B) PYTHONDONTWRITEBYTECODE=1 $(VENV)/bin/pytest
@@ -37,6 +37,16 @@ test-guest: all fio-engines $(B)/test/drive venv
 # Not in parallel: they share a cluster.
 test-ceph: programs $(B)/test/bdev_conformance_test venv
 	$(PYTEST) test/ceph $(PYTEST_FLAGS)
+
+# Adds what is new to test/baseline, which a release then keeps for good.
+.PHONY: baselines
+baselines: programs abi-baseline venv
+	GYRE_WRITE_BASELINES=1 $(PYTEST) test/integration/test_baselines.py
+
+# The lines that the tests run so far have reached, in a build with --enable-coverage.
+.PHONY: coverage
+coverage:
+	@scripts/coverage.sh $(B)
 
 .PHONY: blktests
 blktests: $(B)/bin/nvmf_tgt

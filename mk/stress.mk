@@ -2,7 +2,7 @@
 
 STRESS_PROGRAMS := programs
 
-.PHONY: test-stress test-teardown
+.PHONY: test-stress test-teardown test-soak soak
 
 test-stress: $(STRESS_PROGRAMS) venv
 	$(PYTEST) $(PYTEST_WORKERS) test/stress $(PYTEST_FLAGS)
@@ -11,3 +11,10 @@ test-stress: $(STRESS_PROGRAMS) venv
 test-teardown: $(B)/bin/nvmf_tgt venv
 	$(PYTEST) $(PYTEST_WORKERS) test/integration/test_tcp_tuning.py \
 		$(wildcard test/stress/test_teardown*.py) $(PYTEST_FLAGS)
+
+GYRE_SOAK_SECONDS ?= 1800
+test-soak: programs venv
+	GYRE_SOAK_SECONDS=$(GYRE_SOAK_SECONDS) $(PYTEST) -s test/stress/test_soak.py $(PYTEST_FLAGS)
+
+soak:
+	GYRE_LONG=1 scripts/test.sh stress tsan power fuzz soak

@@ -2,13 +2,14 @@
 # Installs what is missing, builds, lints and runs every test.
 #
 # usage: scripts/test.sh [STAGE]...
-# The stages are lint, default, asan, tsan, power, iscsi, ceph, guest and demo; without any, all run.
+# Without a stage these run: lint default abi manual install asan stress iscsi tsan fuzz ceph guest
+# demo. make soak runs the long ones, power and soak among them.
 # With CI set in the environment, a skipped test counts as a failure.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 passed=0 failed=0 skipped=0 failures=()
-parts=(--with-aio --with-uring --with-rbd --with-pmem)
+parts=(--with-{aio,uring,rdma,pmem,rbd,vhost,http})
 make=(make --no-print-directory "-j$(nproc)")
 
 # check NAME COMMAND...: count a command as one test.
@@ -43,6 +44,10 @@ print(len(cases), sum(bool(c & {"failure", "error"}) for c in cases), sum("skipp
 
 stage_lint() { check lint "${make[@]}" --keep-going --output-sync lint; }
 stage_default() { suite default build test; }
+stage_abi() { check abi "${make[@]}" abi-check; }
+stage_manual() { suite manual build test-manual; }
+stage_install() { suite install build test-install; }
+stage_soak() { suite soak build test-soak; }
 stage_power() { suite power build test-power; }
 stage_ceph() { suite ceph build test-ceph; }
 stage_guest() { suite guest build test-guest; }
@@ -57,6 +62,13 @@ stage_asan() {
 	suite asan build/asan test
 }
 
+# Caps on memory cannot work under ASan, so those tests use the optimised build.
+stage_stress() {
+	configure_asan
+	"${make[@]}" programs >/dev/null || true
+	suite stress build/asan test-stress
+}
+
 stage_iscsi() {
 	configure_asan
 	suite iscsi build/asan test-iscsi
@@ -67,7 +79,13 @@ stage_tsan() {
 	suite tsan build/tsan test-teardown
 }
 
-(($#)) || set -- lint default asan tsan power iscsi ceph guest demo
+stage_fuzz() {
+	./configure --build-dir=build/fuzz --enable-fuzz --enable-werror "${parts[@]}" "--with-fio=$fio" >/dev/null
+	check clang "${make[@]}" B=build/fuzz all
+	suite fuzz build/fuzz test-fuzz
+}
+
+(($#)) || set -- lint default abi manual install asan stress iscsi tsan fuzz ceph guest demo
 for stage; do
 	declare -F "stage_$stage" >/dev/null || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
 done

@@ -19,9 +19,11 @@ from nvme_host.disk import TWO_CORES, with_transport
 from soak import stacks
 from soak.changes import CHANGES
 from soak.clients import CLIENTS
-from support import LONG, SEED, run
+from support import SEED, run
 
-SECONDS = int(os.environ.get("GYRE_SOAK_SECONDS", "1800")) if LONG else 5
+# Not GYRE_LONG, since the long form needs a build without a sanitizer to judge its memory.
+LONG = "GYRE_SOAK_SECONDS" in os.environ
+SECONDS = int(os.environ.get("GYRE_SOAK_SECONDS", "5"))
 
 
 def footprint(pid):
@@ -98,6 +100,7 @@ def test_no_byte_is_wrong_and_memory_stays_flat(start_target, tmp_path, record_p
         for part in (samples[-2 * third : -third], samples[-third:])
     )
     report = {"seconds": SECONDS, **counts, "KiB, descriptors and mappings": [middle, last]}
+    report["KiB over time"] = [sample[0] for sample in samples[:: len(samples) // 15 + 1]]
     record_property("soak", report)
     print(report)
     if LONG:
