@@ -77,12 +77,12 @@ static void command_done(struct scsi_task *task)
 {
 	struct scsi_request *request = gyre_container_of(task, struct scsi_request, task);
 	struct vhost_session *session = request->base.queue->session;
-	uint32_t moved = GYRE_MIN(task->wanted, task->expected);
+	uint32_t moved = task->status ? 0 : GYRE_MIN(task->wanted, task->expected);
 	struct virtio_scsi_cmd_resp reply;
 
 	reply.sense_len =
 		task->status == SCSI_CHECK_CONDITION ? scsi_task_sense(task, reply.sense) : 0;
-	reply.resid = task->expected - (task->status ? 0 : moved);
+	reply.resid = task->expected - moved;
 	reply.status_qualifier = 0;
 	reply.status = task->status;
 	reply.response = VIRTIO_SCSI_S_OK;

@@ -73,6 +73,13 @@ def test_a_bad_chain_fails_the_device_until_it_is_reset(vhost: Rig, disk: Blk) -
         disk.reset()
 
 
+def test_a_front_end_that_starts_over_finds_its_device_working(vhost: Rig, disk: Blk) -> None:
+    disk.queues[0].offer(64)
+    await_failure(vhost, "past the end of the table")
+    disk.tell(v.RESET_OWNER)
+    assert not vhost.sessions("b")[0]["failed"]
+
+
 def jump(vhost: Rig, disk: Blk) -> None:
     disk.queues[0].available_index[0] = 65
     os.eventfd_write(disk.queues[0].kick, 1)

@@ -39,6 +39,8 @@ def test_a_buffer_of_the_wrong_size_gives_a_residual_or_an_overrun(vhost: Rig) -
     assert guest.command(cdb16(0x88, 0, 2), size=512).response == v.OVERRUN
     assert guest.command(cdb16(0x8A, 0, 1)).response == v.OVERRUN
     assert guest.outcome(cdb16(0x8A, 0, 1), size=512) == 0x50E03
+    refused = guest.begin(cdb16(0x8A, 0, 1), size=512)
+    assert refused.queue.wait(refused.head) == 108, "only the reply was written"
 
 
 def test_targets_come_go_and_grow_with_an_event_each(vhost: Rig) -> None:
