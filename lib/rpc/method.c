@@ -110,7 +110,7 @@ const struct gyre_method *method_find(const char *name, const struct policy *pol
 		gyre_error_set(err, -ENOSYS, "%s is not among this program's --rpcs-allowed", name);
 		return NULL;
 	}
-	while ((method = method_next(method))) {
+	while (err && (method = method_next(method))) {
 		if (method_is_allowed(method, policy))
 			gyre_suggest(&suggestion, method->name);
 	}
