@@ -54,12 +54,10 @@ struct backend {
 	/* Before the job has a thread, as a rule. */
 	int (*measure)(struct thread_data *td, const char *name, struct geometry *geometry,
 		       struct gyre_error *err);
-	/* The rest run in the job's thread. open fills in the geometry; close follows a failed one.
-	 */
+	/* The rest run in the job's thread. open gives the geometry; close follows a failed one. */
 	int (*start)(struct job *job, struct gyre_error *err);
 	int (*open)(struct target *target, struct gyre_error *err);
-	/* Submits what is pending, polls once and calls job_collect. It may sleep until deadline.
-	 */
+	/* Submits what is pending, polls once and calls job_collect. May sleep to deadline. */
 	void (*pump)(struct job *job, uint64_t deadline);
 	void (*close)(struct target *target);
 	void (*stop)(struct job *job);

@@ -8,8 +8,7 @@
 #include <fio.h>
 #include <optgroup.h>
 
-/* LD_PRELOAD also reaches the programs around fio, such as exec_prerun's shell, which lack these.
- */
+/* LD_PRELOAD also reaches programs around fio, such as exec_prerun's shell, which lack these. */
 #pragma weak add_file
 #pragma weak fio_file_free
 #pragma weak log_err

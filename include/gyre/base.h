@@ -84,14 +84,13 @@ GYRE_END_DECLS
 #define GYRE_INIT(tag, ...) GYRE_FILL(tag, .size = sizeof(struct tag), __VA_ARGS__)
 
 /* Likewise for a struct without a size. */
+/* clang-format off */
 #ifdef __cplusplus
 #pragma GCC system_header /* or -Wextra would ask for every member */
 #define GYRE_FILL(tag, ...) (tag{ __VA_ARGS__ })
 #else
-#define GYRE_FILL(tag, ...) \
-	{                   \
-		__VA_ARGS__ \
-	}
+#define GYRE_FILL(tag, ...) { __VA_ARGS__ }
 #endif
+/* clang-format on */
 
 #endif

@@ -109,9 +109,9 @@ struct gyre_bdev_info {
 /*
  * These four need the control lock. A bdev that they return is good until the caller next waits;
  * to keep it longer, open it or take a reference to its object.
+ *
+ * By name, alias or UUID, dying or not; else NULL, and -ENODEV with a hint in err.
  */
-
-/* By name, alias or UUID, dying or not; else NULL, and -ENODEV with a hint in err. */
 struct gyre_bdev *gyre_bdev_find(const char *name, struct gyre_error *err);
 /* Oldest first. Start from NULL, and do not wait in between. */
 struct gyre_bdev *gyre_bdev_next(const struct gyre_bdev *previous);
@@ -123,6 +123,7 @@ bool gyre_bdev_is_claimed(const struct gyre_bdev *bdev);
 const struct gyre_bdev_info *gyre_bdev_get_info(const struct gyre_bdev *bdev);
 uint64_t gyre_bdev_blocks(const struct gyre_bdev *bdev);
 
+/* Any that a later release adds goes only to a handle that asks for it. */
 enum gyre_bdev_event {
 	GYRE_BDEV_RESIZED,  /* gyre_bdev_blocks has changed, perhaps more than once */
 	GYRE_BDEV_REMOVING, /* stop submitting and close the handle, now or soon */

@@ -10,7 +10,10 @@
 
 GYRE_BEGIN_DECLS
 
-/* device is the pointer given to gyre_bdev_register. Only submit is required. */
+/*
+ * device is the pointer given to gyre_bdev_register; or, if that was NULL, the struct gyre_bdev.
+ * Only name and submit are required.
+ */
 struct gyre_bdev_driver {
 	size_t size;	  /* sizeof(struct gyre_bdev_driver) */
 	const char *name; /* "malloc" */

@@ -113,9 +113,10 @@ int gyre_blob_snapshot(struct gyre_blob *origin, const struct gyre_blob_options 
 int gyre_blob_clone(struct gyre_blob *parent, const struct gyre_blob_options *options,
 		    struct gyre_blob **result, struct gyre_error *err);
 
-/* These are control calls, and work on a blob that is closed or under load. */
-
-/* What it gains reads as zeroes. -EPERM if it is read-only. */
+/*
+ * These four are control calls, and work on a blob that is closed or under load. What it gains by
+ * a resize reads as zeroes; -EPERM if it is read-only.
+ */
 int gyre_blob_resize(struct gyre_blob *blob, uint64_t bytes, struct gyre_error *err);
 /* For good. */
 int gyre_blob_set_read_only(struct gyre_blob *blob, struct gyre_error *err);
@@ -158,8 +159,6 @@ struct gyre_blob_open_options {
 int gyre_blob_open(struct gyre_blob *blob, const struct gyre_blob_open_options *options,
 		   struct gyre_bdev **result, struct gyre_error *err);
 
-/* The rest need the control lock. Names and values are good until the caller next waits. */
-
 struct gyre_blob_info {
 	size_t size; /* sizeof(struct gyre_blob_info) */
 	struct gyre_uuid uuid;
@@ -172,18 +171,22 @@ struct gyre_blob_info {
 	bool thin, read_only, snapshot;
 };
 
+/* Needs the control lock. */
 void gyre_blob_get_info(const struct gyre_blob *blob, struct gyre_blob_info *info);
 
-/* A store's blobs, oldest first, and a blob's clones. Start from NULL. */
+/* A store's blobs, oldest first, and a blob's clones. Start from NULL. Need the control lock. */
 struct gyre_blob *gyre_blob_next(const struct gyre_blob_store *store,
 				 const struct gyre_blob *previous);
 struct gyre_blob *gyre_blob_next_clone(const struct gyre_blob *parent,
 				       const struct gyre_blob *previous);
 
-/* NULL unless the bdev is an open blob. */
+/* NULL unless the bdev is an open blob. Needs the control lock. */
 struct gyre_blob *gyre_blob_of(const struct gyre_bdev *bdev);
 
-/* NULL if there is no such attribute. A zero byte follows the value, which has any alignment. */
+/*
+ * NULL if there is no such attribute. A zero byte follows the value, which has any alignment. Both
+ * need the control lock, and what they give is good until the caller next waits.
+ */
 const struct gyre_blob_attr *gyre_blob_get_attr(const struct gyre_blob *blob, const char *name);
 /* Start from NULL. */
 const struct gyre_blob_attr *gyre_blob_next_attr(const struct gyre_blob *blob,

@@ -417,19 +417,21 @@ int gyre_nvme_qpair_error(const struct gyre_nvme_qpair *qpair, struct gyre_error
  */
 void gyre_nvme_qpair_disconnect(struct gyre_nvme_qpair *qpair);
 
-/* Poll groups: many queue pairs, of any controllers, polled as one. All are queue calls. */
+/* Poll groups: many queue pairs, of any controllers, polled as one. */
 
+/* Queue call. */
 int gyre_nvme_group_create(struct gyre_nvme_group **group, struct gyre_error *err);
 
-/* Its queue pairs live on. Accepts NULL, and a call from a callback. */
+/* Its queue pairs live on. Accepts NULL, and a call from a callback. Queue call. */
 void gyre_nvme_group_destroy(struct gyre_nvme_group *group);
 
-/* Moves the queue pair from any other group. It leaves when either is destroyed. */
+/* Moves the queue pair from any other group. It leaves when either is destroyed. Queue call. */
 void gyre_nvme_group_add(struct gyre_nvme_group *group, struct gyre_nvme_qpair *qpair);
 
-/* Polls and flushes the members that have work, and returns the number of completions. */
+/* Polls and flushes the members that have work, and counts the completions. Queue call. */
 unsigned int gyre_nvme_group_poll(struct gyre_nvme_group *group, uint64_t now);
 
+/* Queue call. */
 void gyre_nvme_group_get_wait(struct gyre_nvme_group *group, struct gyre_nvme_wait *wait);
 
 GYRE_END_DECLS

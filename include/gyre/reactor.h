@@ -31,7 +31,7 @@ int gyre_reactors_stop(struct gyre_error *err);
 /* Fixed while the reactors run, and 0 otherwise. Any thread. */
 unsigned int gyre_core_count(void);
 
-/* The calling reactor, or -1 on any other thread. */
+/* The caller's core, or -1 if it is no reactor. Any thread. */
 int gyre_core_current(void);
 
 /*

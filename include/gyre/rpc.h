@@ -104,8 +104,9 @@ struct gyre_param {
 /* clang-format off */
 #define GYRE_PARAM_TYPES(X)                                                                 \
 	X(bool, BOOL) X(const char *, STRING) X(char *, STRING)                             \
-	X(uint8_t, UINT) X(uint16_t, UINT) X(uint32_t, UINT) X(uint64_t, UINT)              \
-	X(int8_t, INT) X(int16_t, INT) X(int32_t, INT) X(int64_t, INT)                      \
+	X(unsigned char, UINT) X(unsigned short, UINT) X(unsigned int, UINT)                \
+	X(unsigned long, UINT) X(unsigned long long, UINT)                                  \
+	X(signed char, INT) X(short, INT) X(int, INT) X(long, INT) X(long long, INT)        \
 	X(struct gyre_uuid, UUID) X(struct gyre_strings, STRINGS)                           \
 	X(struct gyre_structs, STRUCTS) X(struct gyre_map, MAP)
 
@@ -133,7 +134,7 @@ GYRE_PARAM_TYPES(GYRE_PARAM_CASE)
 	.offset = offsetof(args, member), .width = sizeof(((args *)0)->member),             \
 	.struct_size = sizeof(args)
 
-/* A parameter that works. Any of struct gyre_param's later members may follow. */
+/* A parameter that works. Later members of struct gyre_param may follow, in order for C++. */
 #define GYRE_PARAM(args, member, cli_words, help_text, ...)                                 \
 	GYRE_FILL(gyre_param, .type = GYRE_PARAM_TYPE(((args *)0)->member),                 \
 		  GYRE_PARAM_PLACE(args, member), .field = #member, .cli = cli_words,       \
@@ -218,9 +219,11 @@ struct gyre_method {
 /* Logs and ignores a name that is taken. Control call. */
 void gyre_method_register(const struct gyre_method *method);
 
-/* The next five are for the handler's thread, until it returns. */
-
-/* Where the one result goes, with a NULL key. If nothing is written, the result is true. */
+/*
+ * These five are for the handler's thread, until it returns.
+ *
+ * Where the one result goes, with a NULL key. If nothing is written, the result is true.
+ */
 struct gyre_json_writer *gyre_call_result(struct gyre_call *call);
 /* Whether this member of args was given: (call, &args->nsid). Ask an object by its members. */
 bool gyre_call_has(const struct gyre_call *call, const void *member);
@@ -254,9 +257,7 @@ void gyre_rpc_save_call(struct gyre_json_writer *writer, const char *method, con
  */
 bool gyre_rpc_saves_state(const struct gyre_json_writer *writer);
 
-/* The rest are control calls. */
-
-/* Calls a method on this thread. params is JSON text or NULL. result may be NULL. */
+/* Calls a method on this thread. params is JSON text or NULL. result may be NULL. Control call. */
 int gyre_rpc_call(const char *method, const char *params, struct gyre_json **result,
 		  struct gyre_error *err);
 
@@ -271,7 +272,10 @@ struct gyre_rpc_server_options {
 	const char *skip;    /* as in gyre_config_options, for a config that a client sends */
 };
 
-/* Takes the address, or fails with -EADDRINUSE. Clients can connect, but wait until the start. */
+/*
+ * Takes the address, or fails with -EADDRINUSE. Clients can connect, but wait until the start.
+ * These three are control calls.
+ */
 int gyre_rpc_server_create(const struct gyre_rpc_server_options *options,
 			   struct gyre_rpc_server **server, struct gyre_error *err);
 int gyre_rpc_server_start(struct gyre_rpc_server *server, struct gyre_error *err);
@@ -283,7 +287,7 @@ struct gyre_config_options {
 	const char *skip; /* the sections that are not for this program, with commas; or NULL */
 };
 
-/* Checks a whole config file, JSON or INI, and then makes its calls. options may be NULL. */
+/* Checks a whole file, JSON or INI, and then makes its calls. options may be NULL. Control call. */
 int gyre_config_load(const char *path, const struct gyre_config_options *options,
 		     struct gyre_error *err);
 

@@ -254,7 +254,7 @@ int gyre_bdev_register_layer(const struct gyre_bdev_driver *driver, void *device
 	sized_import(&bdev->driver, sizeof(bdev->driver), driver);
 	sized_import(&bdev->info, sizeof(bdev->info), info);
 	bdev->identity = driver;
-	bdev->device = device;
+	bdev->device = device ?: bdev;
 	bdev->blocks = blocks;
 
 	rc = stack_init(bdev, bases, count, err);

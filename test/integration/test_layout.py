@@ -110,12 +110,61 @@ def test_a_public_header_compiles_alone(compiler: str, header: str) -> None:
     subprocess.run([*compiler.split(), *flags], input=source, text=True, check=True)
 
 
-def test_the_shared_library_exports_only_what_public_headers_declare() -> None:
+def test_the_shared_library_exports_just_what_public_headers_declare() -> None:
     listing = subprocess.check_output(
         ["nm", "--dynamic", "--defined-only", BUILD / "lib/libgyre.so"], text=True
     )
     rows = (line.split() for line in listing.splitlines())
     exported = {name.partition("@")[0] for _, kind, name in rows if kind != "A"}
     text = "".join((ROOT / "include/gyre" / name).read_text() for name in HEADERS)
+    declaration = r"^(?!static|typedef|template)\w[^(\n]*\b(gyre_\w+)[(\[]"
     assert "gyre_bdev_submit" in exported
-    assert not exported - set(re.findall(r"\bgyre_\w+", text))
+    assert exported == set(re.findall(declaration, text, re.MULTILINE))
+
+
+def test_a_parameter_has_the_same_type_in_c_and_in_cpp() -> None:
+    kinds = {
+        "bool": "BOOL",
+        "uint8_t": "UINT",
+        "unsigned long long": "UINT",
+        "enum gyre_print": "UINT",
+        "int16_t": "INT",
+        "const char *": "STRING",
+        "struct gyre_uuid": "UUID",
+        "struct gyre_strings": "STRINGS",
+        "struct gyre_error": "OBJECT",
+    }
+    source = "#include <assert.h>\n#include <gyre/rpc.h>\n"
+    for n, (c_type, kind) in enumerate(kinds.items()):
+        source += f"""
+            struct args{n} {{ {c_type} a; }} args{n};
+            static_assert(GYRE_PARAM_TYPE(args{n}.a) == GYRE_PARAM_{kind}, "{c_type}");
+            struct gyre_param table{n}[] = {{
+                GYRE_PARAM(struct args{n}, a, "", "", .min = 1, .choices = GYRE_CHOICES("x", "y")),
+                GYRE_TUNING(b, "", 0), GYRE_UNSUPPORTED(c, "", false), {{}} }};
+        """
+    flags = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only", f"-I{ROOT}/include", "-"]
+    for compiler in ("cc -x c -std=c11", "c++ -x c++ -std=c++17"):
+        subprocess.run([*compiler.split(), *flags], input=source, text=True, check=True)
+
+
+THREAD = re.compile(
+    r"any (thread|reactor)|reactor only|(control|controller|queue) calls?|control lock"
+    r"|(core|thread) only|handler's thread|thread that has entered",
+    re.IGNORECASE,
+)
+
+# All of such a header's functions follow one rule, which its opening comment gives.
+ONE_RULE = {"bdev_store", "dif", "env", "json", "keyring", "list", "log", "nvme_admin", "object"}
+ONE_RULE |= {"util"}
+
+
+@pytest.mark.parametrize("header", HEADERS)
+def test_each_functions_comment_says_which_thread_may_call_it(header: str) -> None:
+    paragraphs = (ROOT / "include/gyre" / header).read_text().split("\n\n")
+    if header.removesuffix(".h") in ONE_RULE:
+        paragraphs = [paragraphs[0] + "\nint gyre_all(void);"]
+    for paragraph in paragraphs:
+        function = re.search(r"^(?!typedef|template)\w[^(\n]*\b(gyre_\w+)\(", paragraph, re.M)
+        comments = " ".join(re.findall(r"/\*.*?\*/", paragraph, re.DOTALL)).replace("\n *", "")
+        assert not function or THREAD.search(comments), function[1]

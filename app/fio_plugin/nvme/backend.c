@@ -19,8 +19,7 @@ struct nvme_target {
 	struct nvme_file file;
 	struct gyre_nvme_qpair *qpair;
 	bool owns_qpair;
-	/* fio has no use for metadata: all writes store zeroes, and all reads share the other half.
-	 */
+	/* fio has no use for metadata: writes store zeroes, and reads share the other half. */
 	char *metadata;
 	size_t metadata_half;
 };

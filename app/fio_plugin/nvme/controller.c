@@ -1,5 +1,4 @@
-/* Attaches controllers, and gives each a thread that keeps it alive while its jobs sleep or wait.
- */
+/* Attaches controllers, each with a thread that keeps it alive while its jobs sleep or wait. */
 #include "controller.h"
 
 #include <stdio.h>

@@ -1,25 +1,21 @@
 /* The null bdev, which discards writes and reads as zeroes, and its methods. */
 #include <gyre/bdev_module.h>
-#include <gyre/rpc.h>
 #include <inttypes.h>
 
 #define MIB (1u << 20)
 
-/* A copy of these is all the state that a null bdev has. */
 struct null_args {
 	const char *name;
 	uint64_t num_blocks;
 	uint32_t block_size, physical_block_size;
 	struct gyre_uuid uuid;
 	struct gyre_dif_format format; /* its metadata is always interleaved */
-	struct gyre_bdev *bdev;
 };
 
 /* Apart, so that the requests that touch no data pay for no stack frame. */
-static __attribute__((noinline)) void null_transfer(const struct null_args *args,
+static __attribute__((noinline)) void null_transfer(const struct gyre_bdev_info *info,
 						    struct gyre_bdev_request *request)
 {
-	const struct gyre_bdev_info *info = gyre_bdev_get_info(args->bdev);
 	const struct gyre_dif_blocks blocks = { request->iov, NULL, request->blocks };
 	struct gyre_iov_cursor data = { request->iov, 0 };
 	uint16_t status = GYRE_STATUS_SUCCESS;
@@ -37,31 +33,26 @@ static __attribute__((noinline)) void null_transfer(const struct null_args *args
 	gyre_bdev_complete(request, status);
 }
 
-static void null_submit(void *device, void *core, struct gyre_bdev_request *request)
+static void null_submit(void *bdev, void *core, struct gyre_bdev_request *request)
 {
-	const struct null_args *args = device;
+	const struct gyre_bdev_info *info = gyre_bdev_get_info(bdev);
 
 	if (request->flags & GYRE_BDEV_BORROW) {
 		request->loan = gyre_bdev_zeroes();
-	} else if (request->op == GYRE_BDEV_READ || args->format.type) {
-		null_transfer(args, request);
+	} else if (request->op == GYRE_BDEV_READ || info->dif.type) {
+		null_transfer(info, request);
 		return;
 	}
 	gyre_bdev_complete(request, GYRE_STATUS_SUCCESS);
 }
 
-static int null_destroy(void *device, struct gyre_error *err)
-{
-	gyre_args_free(device);
-	return 0;
-}
-
 static void null_save(void *device, const struct gyre_bdev *bdev, struct gyre_json_writer *writer)
 {
-	struct null_args args = *(struct null_args *)device;
+	const struct gyre_bdev_info *info = gyre_bdev_get_info(bdev);
+	const struct null_args args = { info->name,	     gyre_bdev_blocks(bdev),
+					info->dif.data_size, info->physical_block_size,
+					info->uuid,	     info->dif };
 
-	args.uuid = gyre_bdev_get_info(bdev)->uuid;
-	args.num_blocks = gyre_bdev_blocks(bdev);
 	gyre_rpc_save_call(writer, "bdev_null_create", &args);
 }
 
@@ -70,7 +61,6 @@ static const struct gyre_bdev_driver null_driver = {
 	.name = "null",
 	.shortcuts = GYRE_BDEV_CONSUMES_WRITES | GYRE_BDEV_LENDS_READS | GYRE_BDEV_LENDS_IMMUTABLE,
 	.submit = null_submit,
-	.destroy = null_destroy,
 	.save = null_save,
 	.starts_blank = true,
 };
@@ -95,7 +85,7 @@ static const struct gyre_param create_params[] = {
 
 static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
-	const struct null_args *args = arg;
+	struct null_args *args = arg;
 	struct gyre_bdev_info info = {
 		.size = sizeof(info),
 		.name = args->name,
@@ -107,19 +97,11 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 		.ops = GYRE_BDEV_OP_BIT(GYRE_BDEV_READ) | GYRE_BDEV_OP_BIT(GYRE_BDEV_WRITE) |
 		       GYRE_BDEV_OP_BIT(GYRE_BDEV_UNMAP) | GYRE_BDEV_OP_BIT(GYRE_BDEV_WRITE_ZEROES),
 	};
-	struct null_args *device = gyre_args_copy(create_params, args);
-	int rc;
 
-	if (!device)
-		return gyre_fail_nomem(err);
-	device->format.interleaved = true;
-	gyre_bdev_set_format(&info, &device->format);
-	rc = gyre_bdev_register(&null_driver, device, &info, args->num_blocks, &device->bdev, err);
-	if (rc)
-		gyre_args_free(device);
-	else
-		gyre_json_string(gyre_call_result(call), NULL, args->name);
-	return rc;
+	args->format.interleaved = true;
+	gyre_bdev_set_format(&info, &args->format);
+	gyre_json_string(gyre_call_result(call), NULL, args->name);
+	return gyre_bdev_register(&null_driver, NULL, &info, args->num_blocks, NULL, err);
 }
 
 GYRE_METHOD(bdev_null_create, rpc_create, create_params,
