@@ -13,5 +13,5 @@ $(error $(B) is not configured; run ./configure$(if $(filter-out build,$(B)), --
 endif
 include $(B)/config.mk
 include mk/flags.mk mk/build.mk mk/fio.mk mk/install.mk
-include mk/check.mk mk/count.mk mk/fuzz.mk mk/stress.mk mk/schema.mk
+include mk/abi.mk mk/check.mk mk/count.mk mk/fuzz.mk mk/stress.mk mk/schema.mk
 endif

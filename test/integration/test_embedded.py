@@ -39,7 +39,7 @@ def test_what_a_host_writes_is_the_applications_to_see(
     assert client(GYRE, app.socket, "app_get_block", "--lba", "4040").stdout == "block 4040\n"
     io.run(spec.write_zeroes(4095, 1))
     assert app.rpc("app_get_block", lba=4095) == ""
-    with pytest.raises(RpcError, match="lba.*4096.*4095"):
+    with pytest.raises(RpcError, match=r"lba.*4096.*4095"):
         app.rpc("app_get_block", lba=4096)
 
 
