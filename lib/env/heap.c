@@ -8,9 +8,12 @@
 #include <rte_malloc.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
-#define NODES_MAX  16
-#define GROWTH_MAX ((size_t)1 << 30)
+#define NODES_MAX	16
+#define GROWTH_MAX	((size_t)1 << 30)
+#define EAL_DESCRIPTORS 8
 
 static struct heap {
 	char name[16];
@@ -34,6 +37,20 @@ static void *eal_init(void *result)
 	return NULL;
 }
 
+/* Without them the EAL aborts, or fails in a way that cannot be tried again. */
+static bool has_descriptors(void)
+{
+	int fds[EAL_DESCRIPTORS], count = 0;
+
+	while (count < EAL_DESCRIPTORS && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+		count++;
+	for (int i = 0; i < count; i++)
+		close(fds[i]);
+	if (count < EAL_DESCRIPTORS)
+		gyre_log_limited(GYRE_LOG_ERROR, "too few descriptors are free to start DPDK");
+	return count == EAL_DESCRIPTORS;
+}
+
 /* On a thread of its own, since the EAL pins its caller. */
 static bool eal_start(void)
 {
@@ -42,7 +59,7 @@ static bool eal_start(void)
 	pthread_t thread;
 
 	if (!tried) {
-		if (thread_start(&thread, eal_init, &result))
+		if (!has_descriptors() || thread_start(&thread, eal_init, &result))
 			return false;
 		pthread_join(thread, NULL);
 		tried = true;

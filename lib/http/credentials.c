@@ -38,7 +38,9 @@ int credentials_load(struct bytes *logins, const char *path, struct gyre_error *
 	struct stat status;
 	int rc;
 
-	if (!stat(path, &status) && S_ISREG(status.st_mode) && (status.st_mode & 077))
+	if (stat(path, &status))
+		return gyre_fail_errno(err, "cannot open the credentials file %s", path);
+	if (S_ISREG(status.st_mode) && (status.st_mode & 077))
 		return gyre_fail(err, -EPERM,
 				 "%s has mode %04o, so others can use it; chmod it 600", path,
 				 status.st_mode & 07777);

@@ -51,19 +51,26 @@ struct __attribute__((packed)) vhost_message {
 };
 _Static_assert(offsetof(struct vhost_message, u64) == 12, "the header's size");
 
-/* Where the rings are is the guest's choice, so a failure costs the device and not the connection.
+/*
+ * Where the rings are is the guest's choice, so a fault there costs the device and not the
+ * connection. A shortage here fails the message, or the guest would wait for ever.
  */
-static void start_queue(struct vhost_session *session, struct vhost_ring *ring)
+static int start_queue(struct vhost_session *session, struct vhost_ring *ring,
+		       struct gyre_error *err)
 {
 	unsigned int index = ring - session->rings;
 	struct rte_vhost_vring files;
-	struct gyre_error err;
+	int rc;
 
 	if (ring->queue || !ring->started || ring->disabled ||
 	    rte_vhost_get_vhost_vring(session->vid, index, &files))
-		return;
-	if (vhost_queue_start(session, index, files.kickfd, files.callfd, &err))
-		vhost_session_fail(session, "queue %u: %s", index, err.message);
+		return 0;
+	rc = vhost_queue_start(session, index, files.kickfd, files.callfd, err);
+	if (rc == -ENOMEM || rc == -EMFILE || rc == -ENOSPC)
+		return gyre_fail(err, rc, "queue %u: %s", index, err->message);
+	if (rc)
+		vhost_session_fail(session, "queue %u: %s", index, err->message);
+	return 0;
 }
 
 static int stop_queue(struct vhost_ring *ring, struct gyre_error *err)
@@ -90,7 +97,7 @@ static int map_memory(struct vhost_session *session, struct gyre_error *err)
 	free(table);
 	/* The first comes last, since SCSI's task management there must see all the others. */
 	for (unsigned int index = VHOST_MAX_QUEUES; index-- && !rc;)
-		start_queue(session, &session->rings[index]);
+		rc = start_queue(session, &session->rings[index], err);
 	return rc;
 }
 
@@ -157,8 +164,7 @@ static int before_ring_message(struct vhost_session *session, struct vhost_messa
 		if (ring->disabled)
 			return stop_queue(ring, err);
 		note_enabling(session, ring);
-		start_queue(session, ring);
-		return RTE_VHOST_MSG_RESULT_OK;
+		return start_queue(session, ring, err) ?: RTE_VHOST_MSG_RESULT_OK;
 	case GET_VRING_BASE:
 		ring->started = ring->disabled = false;
 		rc = stop_queue(ring, err);
@@ -248,8 +254,7 @@ int vhost_message_after(struct vhost_session *session, struct vhost_message *mes
 	case SET_VRING_KICK:
 		session->settled = false;
 		ring->started = true;
-		rc = stop_queue(ring, err);
-		start_queue(session, ring);
+		rc = stop_queue(ring, err) ?: start_queue(session, ring, err);
 		break;
 	case SET_VRING_CALL:
 		if (ring->queue &&
