@@ -1,6 +1,7 @@
 """The examples, built and run as their readers would."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -29,11 +30,25 @@ def test_bdev_hello_reads_back_what_the_bdev_kept(tmp_path: Path) -> None:
         assert (done.returncode, done.stdout) == (status, output), done.stderr
 
 
-@pytest.fixture(scope="module")
-def window(tmp_path_factory: pytest.TempPathFactory) -> Path:
+@pytest.mark.parametrize("page", ["library.md", "modules.md"])
+def test_a_guide_quotes_real_code_and_names_only_what_is_public(page: str) -> None:
+    guide = (ROOT / "docs" / page).read_text()
+    files = [*ROOT.glob("examples/**/*.c"), *ROOT.glob("test/unit/*conformance_test.c")]
+    code = " ".join(" ".join(path.read_text().split()) for path in files)
+    blocks = re.findall(r"^```c\n(.*?)^```", guide, re.DOTALL | re.MULTILINE)
+    assert blocks
+    for block in blocks:
+        assert " ".join(block.split()) in code, block
+    name = re.compile(r"\bgyre_[a-z]\w*|\bGYRE_(?!STACK)\w+")
+    headers = "".join(path.read_text() for path in ROOT.glob("include/gyre/*.h"))
+    assert not set(name.findall(guide)) - set(name.findall(headers))
+
+
+@pytest.fixture(scope="module", params=["cc -std=c11", "c++ -std=c++17"], ids=["c", "c++"])
+def window(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = shutil.copytree(ROOT / "examples/module", tmp_path_factory.mktemp("outside") / "m")
     flags = [f"GYRE_CFLAGS=-I{ROOT}/include", "CFLAGS=-Wall -Wextra -Werror"]
-    subprocess.run(["make", "-s", *flags], cwd=folder, check=True)
+    subprocess.run(["make", "-s", f"CC={request.param}", *flags], cwd=folder, check=True)
     return folder / "window.so"
 
 
