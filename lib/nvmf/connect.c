@@ -98,7 +98,7 @@ static uint16_t admit(struct nvmf_request *request)
 	if (!qpair->port->started)
 		return NVMF_PENDING;
 	/* A port opens with its first listener, when other subsystems have yet to get theirs. */
-	if (state_is_restoring())
+	if (state_delays_host(data->subnqn, data->hostnqn))
 		return NVMF_PENDING;
 	if (!object || gyre_object_is_dying(object))
 		return turn_away(request, invalid(request, GYRE_NVME_CONNECT_IN_DATA(subnqn)),

@@ -10,6 +10,12 @@ unsigned int section_rank(const char *name);
 /* Writes every section's calls, one after another. */
 void config_save_calls(struct gyre_json_writer *writer);
 
+/* own_export.c: whether a call opens the listener that an attach with these parameters needs. */
+bool config_listens_for(const struct gyre_method *method, const struct gyre_json *params,
+			const struct gyre_json *attach);
+/* Both accept a NULL method. */
+bool config_is_attach(const struct gyre_method *method);
+
 struct step {
 	const struct gyre_method *method;
 	const struct gyre_json *params;

@@ -88,6 +88,17 @@ static int step_run(struct plan *plan, struct step *step, struct gyre_error *err
 	return err->code = rc;
 }
 
+/* The plan's own listener that this step waits for, or NULL. */
+static struct step *awaited_listener(const struct plan *plan, const struct step *step)
+{
+	if (step->done || !config_is_attach(step->method))
+		return NULL;
+	for (struct step *other = plan->steps; other < plan->steps + plan->count; other++)
+		if (!other->done && config_listens_for(other->method, other->params, step->params))
+			return other;
+	return NULL;
+}
+
 /*
  * Tries each step that is not done, and returns how many succeeded. missing receives the error of
  * the first that lacks something. With in_order, no call overtakes a waiting call to the same
@@ -110,7 +121,7 @@ static int run_pass(struct plan *plan, struct step **steps, size_t count, bool i
 		if (steps[i]->done || at < waiting_count)
 			continue;
 		rc = step_run(plan, steps[i], err);
-		if (rc && rc != -ENODEV && rc != -ENOENT)
+		if (rc && rc != -ENODEV && rc != -ENOENT && !awaited_listener(plan, steps[i]))
 			return rc;
 		progress += !rc;
 		if (rc && !missing->code)
@@ -133,8 +144,16 @@ static int run_stage(struct plan *plan, struct step **steps, size_t count, struc
 			return progress;
 		if (!missing.code)
 			return 0;
-		if (!progress && !in_order)
-			return gyre_fail(err, missing.code, "%s", missing.message);
+		if (!progress && !in_order) {
+			struct step *listener = NULL;
+
+			for (size_t i = 0; i < count && !listener; i++)
+				listener = awaited_listener(plan, steps[i]);
+			if (!listener)
+				return gyre_fail(err, missing.code, "%s", missing.message);
+			if (step_run(plan, listener, err))
+				return err->code;
+		}
 		/* A layer may stand before another of its own kind that is its base. */
 		in_order = progress;
 	}

@@ -53,6 +53,8 @@ bool state_change_is_nested(void);
 
 /* True while the file's calls are being made at the start: no host may be let in yet. */
 bool state_is_restoring(void);
+/* Hosts wait for the restore to end, but for one that the restore itself is connecting. */
+bool state_delays_host(const char *subnqn, const char *hostnqn);
 /* NULL unless changes are being saved. */
 const char *state_path(void);
 /* Brings the pending calls up to date with the devices that have gone by themselves, if it can. */

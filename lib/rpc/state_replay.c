@@ -1,5 +1,6 @@
 /* The state file's calls: each is pending until it has succeeded, or the operator has dropped it.
  */
+#include "config.h"
 #include "lines.h"
 #include "reactor/reactor.h"
 #include "state.h"
@@ -29,6 +30,7 @@ struct pending {
 static struct gyre_list calls = GYRE_LIST_INIT(calls);
 static uint32_t last_id;
 static bool replaying;
+static const struct pending *attempted; /* the call that the replay is making */
 
 static void forget(struct pending *pending)
 {
@@ -157,9 +159,18 @@ static int attempt(const struct pending *pending, const struct pending *rivals,
 			return gyre_fail(err, -ENODEV, "%s: it needs the \"%s\" of pending call %u",
 					 pending->method_name, name_of(rival), rival->id);
 	settle_before(pending);
+	attempted = pending;
 	rc = method_call(pending->method, pending->params, &call, err);
+	attempted = NULL;
 	free(call.result);
 	return rc;
+}
+
+bool state_delays_host(const char *subnqn, const char *hostnqn)
+{
+	return state_is_restoring() &&
+	       !(attempted && config_is_attach(attempted->method) &&
+		 mentions(attempted->params, subnqn) && mentions(attempted->params, hostnqn));
 }
 
 static void note_failure(struct pending *pending, int code, const struct gyre_error *err)
@@ -222,6 +233,40 @@ static bool run_pass(enum gyre_stage stage)
 	return lacking && progress;
 }
 
+/* Makes a listener's call early. The attaches that wait for it are then tried again. */
+static void open_early(struct pending *listener)
+{
+	struct gyre_error err;
+	int rc = attempt(listener, NULL, &err);
+
+	if (rc) {
+		note_failure(listener, rc, &err);
+		return;
+	}
+	gyre_list_for_each(struct pending, pending, &calls, link)
+		if (config_is_attach(pending->method) &&
+		    config_listens_for(listener->method, listener->params, pending->params))
+			pending->code = 0;
+	forget(listener);
+}
+
+/* Returns whether an attach waited for a listener of the file's own. */
+static bool open_awaited_listener(void)
+{
+	gyre_list_for_each(struct pending, attach, &calls, link) {
+		if (!config_is_attach(attach->method))
+			continue;
+		gyre_list_for_each(struct pending, other, &calls, link) {
+			if (!other->code &&
+			    config_listens_for(other->method, other->params, attach->params)) {
+				open_early(other);
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
 static const char *error_of(const struct pending *pending)
 {
 	return pending->error ? pending->error : "out of memory";
@@ -275,7 +320,8 @@ void pending_replay(void)
 	gyre_list_for_each(struct pending, pending, &calls, link)
 		pending->code = 0;
 	for (size_t i = 0; i < GYRE_ARRAY_SIZE(stages); i++)
-		while (run_pass(stages[i]))
+		while (run_pass(stages[i]) ||
+		       (stages[i] == GYRE_STAGE_OBJECTS && open_awaited_listener()))
 			;
 	report();
 	replaying = false;
