@@ -28,7 +28,7 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 {
 	static unsigned int next_number;
 	struct malloc_args args = *(struct malloc_args *)arg;
-	unsigned int number = next_number;
+	unsigned int first = next_number, number = first;
 	char name[24];
 	int rc;
 
@@ -37,10 +37,12 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 		if (!gyre_bdev_find(name, NULL))
 			args.name = name;
 	}
+	next_number = number; /* before the wait, in which another call may choose a name */
 	rc = malloc_disk_create(&args, err);
+	if (rc && next_number == number)
+		next_number = first;
 	if (rc)
 		return rc;
-	next_number = number;
 	gyre_json_string(gyre_call_result(call), NULL, args.name);
 	return 0;
 }

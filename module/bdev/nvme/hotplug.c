@@ -181,11 +181,6 @@ static int destroy(void *owner, struct gyre_error *err)
 	return 0;
 }
 
-static void release(void *owner)
-{
-	/* All of it is static. */
-}
-
 static void save(void *owner, struct gyre_json_writer *writer)
 {
 	if (settings.enable)
@@ -197,7 +192,6 @@ static const struct gyre_object_class hotplug_class = {
 	.noun = "monitor",
 	.destroy = destroy,
 	.quiesce = stop,
-	.release = release,
 	.section = "bdev",
 	.save = save,
 };
