@@ -23,11 +23,17 @@ struct gyre_object_class {
 	int (*destroy)(void *owner, struct gyre_error *err);
 	/* Optional: at shutdown, turns clients away. Called on all, busy, before any goes. */
 	void (*quiesce)(void *owner);
-	/* Frees the owner, when the last reference goes. */
+	/* Optional: frees the owner, when the last reference goes. */
 	void (*release)(void *owner);
 	/* Optional: writes the calls that recreate it into this config section. Must not wait. */
 	const char *section;
 	void (*save)(void *owner, struct gyre_json_writer *writer);
+	/*
+	 * Optional: shutdown has begun, so end every wait that has no deadline. It comes before
+	 * quiesce, may be repeated, and must not change what save writes. A call that is stuck may
+	 * have the object busy, or be making it. It is not dying.
+	 */
+	void (*hurry)(void *owner);
 };
 
 /*

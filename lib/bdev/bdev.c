@@ -137,7 +137,11 @@ static void bdev_hurry(void *owner)
 
 	if (bdev->layer && bdev->driver.cancel)
 		bdev->driver.cancel(bdev->device);
-	qos_remove(bdev);
+}
+
+static void bdev_quiesce(void *owner)
+{
+	qos_remove(owner);
 }
 
 static void bdev_release(void *owner)
@@ -166,7 +170,8 @@ static const struct gyre_object_class bdev_class = {
 	.size = sizeof(bdev_class),
 	.noun = "bdev",
 	.destroy = bdev_destroy,
-	.quiesce = bdev_hurry,
+	.hurry = bdev_hurry,
+	.quiesce = bdev_quiesce,
 	.release = bdev_release,
 	.section = "bdev",
 	.save = bdev_save,

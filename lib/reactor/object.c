@@ -262,6 +262,24 @@ static struct gyre_object *lock_next(struct gyre_list *at, uint64_t *serial, boo
 	return NULL;
 }
 
+void objects_hurry(void)
+{
+	GYRE_CONTROL_SCOPE;
+	uint64_t serial = 0;
+
+	for (struct gyre_list *at = objects.next; at != &objects;) {
+		struct gyre_object *object = gyre_container_of(at, struct gyre_object, link);
+
+		gyre_object_get(object);
+		if (object->serial > serial && object_get_class(object)->hurry &&
+		    !gyre_object_is_dying(object))
+			object_get_class(object)->hurry(object->owner);
+		serial = GYRE_MAX(serial, object->serial);
+		at = object->state == OBJECT_GONE ? objects.next : at->next;
+		gyre_object_put(object);
+	}
+}
+
 int objects_destroy_all(struct gyre_error *err)
 {
 	struct gyre_list *at = &objects;
@@ -270,6 +288,7 @@ int objects_destroy_all(struct gyre_error *err)
 	int rc = 0;
 
 	shutting_down = true;
+	objects_hurry();
 	/* Every bdev lets go of its requests before any target waits for them. */
 	for (uint64_t serial = 0; (object = lock_next(at, &serial, false));) {
 		if (object->kind->cls.quiesce)

@@ -1,4 +1,4 @@
-/* What saving a config needs of objects beyond <gyre/object.h>. */
+/* What the library and its programs need of objects beyond <gyre/object.h>. */
 #ifndef REACTOR_OBJECT_H
 #define REACTOR_OBJECT_H
 
@@ -6,5 +6,8 @@
 
 /* The library's own copy of its class, which has every member. Any thread that keeps it alive. */
 const struct gyre_object_class *object_get_class(const struct gyre_object *object);
+
+/* Begins a shutdown, so that calls in progress come to an end. A control call. */
+void objects_hurry(void);
 
 #endif

@@ -328,7 +328,8 @@ void nvme_queues_resume(struct nvme_controller *controller);
 int nvme_queues_connect(struct nvme_controller *controller, struct gyre_error *err);
 /* Requests go on, over the connection; nothing waits any more for a queue that has none. */
 int nvme_queues_release(struct nvme_controller *controller, struct gyre_error *err);
-/* Sees that the requests of cancelled disks end soon. Needs only the control lock. */
+/* Sees that the requests of cancelled disks, or of a closing group, end soon. Needs only the
+ * control lock. */
 void nvme_queues_hurry(struct nvme_group *group);
 
 /* report.c */

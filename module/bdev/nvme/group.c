@@ -22,15 +22,16 @@ struct nvme_address *nvme_group_find_address(struct nvme_group *group,
 	return NULL;
 }
 
-static void group_quiesce(void *owner)
+static void group_hurry(void *owner)
 {
 	struct nvme_group *group = owner;
 
 	group->closing = true;
 	nvme_for_each_controller(controller, group)
 		controller->closing = true;
-	if (group->lanes)
-		nvme_lanes_refresh(group);
+	/* With no disk it has no request, and may have no lanes yet. */
+	if (!gyre_list_empty(&group->disks))
+		nvme_queues_hurry(group);
 }
 
 static int group_destroy(void *owner, struct gyre_error *err)
@@ -38,7 +39,7 @@ static int group_destroy(void *owner, struct gyre_error *err)
 	struct nvme_group *group = owner;
 	int rc;
 
-	group_quiesce(group);
+	group_hurry(group);
 	rc = nvme_disks_delete(group, NULL, err);
 	if (rc)
 		return rc;
@@ -52,7 +53,7 @@ const struct gyre_object_class nvme_group_class = {
 	.size = sizeof(nvme_group_class),
 	.noun = "controller",
 	.destroy = group_destroy,
-	.quiesce = group_quiesce,
+	.hurry = group_hurry,
 	.release = free,
 	.section = "bdev",
 	.save = nvme_group_save,
@@ -217,6 +218,16 @@ static void survey(struct nvme_group *group, nvme_match_fn *matches, const void 
 	}
 }
 
+/* A later address may get the same memory, and must not be asked about this one's fence. */
+static void forget_address(struct nvme_controller *controller, struct nvme_address *address)
+{
+	if (controller->connected == address)
+		controller->connected = NULL;
+	if (controller->fence.address == address)
+		controller->fence.address = NULL;
+	nvme_address_free(address);
+}
+
 static void remove_addresses(struct nvme_controller *controller, nvme_match_fn *matches,
 			     const void *arg)
 {
@@ -228,7 +239,7 @@ static void remove_addresses(struct nvme_controller *controller, nvme_match_fn *
 		controller->address = first_to_stay(controller, matches, arg);
 	gyre_list_for_each_safe(struct nvme_address, address, &controller->addresses, link)
 		if (matches(address, arg))
-			nvme_address_free(address);
+			forget_address(controller, address);
 	if (moves && controller->state != NVME_CONTROLLER_DISABLED)
 		nvme_controller_reset(controller, NULL);
 	nvme_controller_give(controller);

@@ -4,7 +4,7 @@
 #include <gyre/log.h>
 #include <stdlib.h>
 
-/* How long a command may keep a disk from being deleted: between one and two of these. */
+/* How long a command may hold up a deletion or the exit: between one and two of these. */
 #define GRACE (2 * GYRE_NS_PER_SEC)
 
 #define FABRIC_DEPTH 128
@@ -14,19 +14,20 @@
 static void check_grace(void *arg)
 {
 	struct nvme_queue *queue = arg;
+	const struct nvme_group *group = queue->lane->group;
 	bool stuck = false;
 
 	for (struct command *command = queue->commands; command < queue->commands + queue->depth;
 	     command++) {
 		if (!command->io)
 			continue;
-		if (path_of(command)->disk->cancelled || queue->parked.head)
+		if (group->closing || path_of(command)->disk->cancelled || queue->parked.head)
 			stuck |= command->seen;
 		command->seen = true;
 	}
 	if (stuck)
 		nvme_queue_ask_for_reset(queue);
-	if (queue->lane->group->cancelled_disks)
+	if (group->closing || group->cancelled_disks)
 		gyre_timer_set(queue->grace, gyre_now() + GRACE);
 }
 
