@@ -7,7 +7,6 @@
 
 static __thread uint8_t *spare;
 static pthread_key_t exit_key;
-static pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
 
 static void free_spare(void *unused)
 {
@@ -15,9 +14,17 @@ static void free_spare(void *unused)
 	spare = NULL;
 }
 
-static void create_exit_key(void)
+/* Not once for all, so that a failure can pass. */
+static bool free_spare_at_exit(void)
 {
-	pthread_key_create(&exit_key, free_spare);
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static bool has_key;
+	bool ready;
+
+	pthread_mutex_lock(&lock);
+	ready = has_key = has_key || !pthread_key_create(&exit_key, free_spare);
+	pthread_mutex_unlock(&lock);
+	return ready && !pthread_setspecific(exit_key, &exit_key);
 }
 
 uint8_t *sock_scratch_take(void)
@@ -27,8 +34,8 @@ uint8_t *sock_scratch_take(void)
 	spare = NULL;
 	if (gyre_likely(scratch))
 		return scratch;
-	pthread_once(&exit_key_once, create_exit_key);
-	pthread_setspecific(exit_key, &exit_key);
+	if (!free_spare_at_exit())
+		return NULL;
 	return aligned_alloc(GYRE_CACHE_LINE, SOCK_SCRATCH_SIZE + SOCK_SCRATCH_SLACK);
 }
 
