@@ -102,6 +102,7 @@ def test_a_saved_config_attaches_again_as_the_same_host(export, host, start_targ
     host.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=20000)
     attach(host, export, hdgst=True)
     saved = host.rpc("framework_get_config", name="bdev")
+    assert not {"write_back", "keep_trying"} & {key for call in saved for key in call["params"]}
     config = tmp_path / "host.json"
     config.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": saved}]}))
     again = start_target("-c", config)

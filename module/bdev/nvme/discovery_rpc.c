@@ -28,7 +28,7 @@ static const struct gyre_param start_params[] = {
 	    .max = NVME_TIMEOUT_MAX / 1000),
 	GYRE_INCLUDE(struct nvme_discovery_args, reconnect, nvme_reconnect_params),
 	GYRE_INCLUDE(struct nvme_discovery_args, keys, nvme_key_params),
-	ARG(write_back, "?", NVME_WRITE_BACK_HELP),
+	ARG(write_back, "?", NVME_WRITE_BACK_HELP, .own = true),
 	ARG(subnqns, "",
 	    "The subsystems that get the numbers 0, 1 and so on; a saved config has it",
 	    .max = NVME_DISCOVERY_MAX_SUBSYSTEMS),
