@@ -3,6 +3,7 @@
 #include "blob/core.h"
 #include "util/status.h"
 
+#include <gyre/bdev_store.h>
 #include <inttypes.h>
 
 #define BITS	     64
@@ -166,8 +167,15 @@ int space_zero(struct gyre_blob_store *store, uint32_t first, uint32_t count,
 void space_reclaim(struct gyre_blob_store *store)
 {
 	struct space *space = &store->space;
+	uint64_t deadline = 0;
+	int rc;
 
-	if (!space->retired_end || store->unsettled || await_forwarded(store))
+	if (!space->retired_end || store->unsettled)
+		return;
+	do
+		rc = await_forwarded(store);
+	while (gyre_store_await_memory(rc, &deadline));
+	if (rc)
 		return;
 	for (uint32_t first = space->retired_from, end; first < space->retired_end;
 	     first = end + 1) {

@@ -116,8 +116,8 @@ int sock_connect(const union sock_address *address, const union sock_address *so
 		return socket_fail(fd, "connect from", source, err);
 	if (fd < 0 || (connect(fd, &address->any, sizeof(*address)) && errno != EINPROGRESS))
 		return socket_fail(fd, "connect to", address, err);
-	if (sock_wait(fd, POLLOUT, deadline))
-		getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
+	if (sock_wait(fd, POLLOUT, deadline) && getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size))
+		error = errno;
 	if (!error)
 		return fd;
 	errno = error;

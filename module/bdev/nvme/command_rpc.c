@@ -124,7 +124,8 @@ static int write_base64(struct gyre_json_writer *writer, const char *key, const 
 	char *text = gyre_base64_encode(data, size, true);
 
 	if (!text)
-		return gyre_fail_nomem(err);
+		return gyre_fail(err, -ENOMEM,
+				 "the command has run, but its result could not be written");
 	if (size)
 		gyre_json_string(writer, key, text);
 	free(text);
