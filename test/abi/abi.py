@@ -85,8 +85,10 @@ def describe_names(headers: Headers, library: Path, scratch: Path) -> list[str]:
     lines += output(scratch / "constants").splitlines()
 
     # A symbol stays usable when a later version of it becomes the default.
-    symbols = output("nm", "--dynamic", "--defined-only", library).replace("@@", "@")
-    lines += re.findall(r"\bgyre_\S+", symbols)
+    symbols = output("nm", "--dynamic", "--defined-only", "-S", library).replace("@@", "@")
+    for size, kind, name in re.findall(r"(\w+) (\w) (gyre_\S+)", symbols):
+        # A program may hold its own copy of a table, of the size that it had then.
+        lines.append(name if kind == "T" else f"{name} has {int(size, 16)} bytes")
     lines += re.findall(r"soname: \S+", output("readelf", "--dynamic", library))
     return sorted(lines)
 

@@ -12,7 +12,7 @@ import pytest
 
 import linux
 from guest import HOST_ADDRESS, Guest
-from support import Export, Target, wait_until
+from support import BUILD, Export, Target, wait_until
 
 MIB = 1 << 20
 DIGESTS = {
@@ -77,6 +77,18 @@ def test_discovery_lists_the_subsystem(guest: Guest, tgt: Target, port: int) -> 
     assert record["subnqn"] == export.nqn
     assert (record["trtype"], record["adrfam"]) == ("tcp", "ipv4")
     assert (record["traddr"], record["trsvcid"]) == ("127.0.0.1", str(port))
+
+
+def test_the_embedded_example_serves_its_own_memory(guest: Guest, port: int) -> None:
+    app = Target([BUILD / "examples/embedded_target", "-p", port])
+    try:
+        disk = linux.connect(guest, Export("nqn.2025-01.com.example:app", port))
+        linux.fio_jobs(guest.run(linux.fio_verify(disk.path, "--name=app --bs=16k --iodepth=8")))
+        guest.run(f"printf hello | dd of={disk.path} bs=512 seek=7 conv=sync oflag=direct")
+        assert app.rpc("app_get_block", lba=7) == "hello"
+        linux.disconnect(guest)
+    finally:
+        app.stop()
 
 
 def test_identify_and_logs_show_what_was_configured(guest: Guest, tgt: Target, port: int) -> None:

@@ -36,9 +36,12 @@ BREAKS = {
 }
 
 
-def library(folder: Path, functions: str = "gyre_a gyre_b", version: str = "1") -> Path:
+def library(
+    folder: Path, functions: str = "gyre_a gyre_b", version: int = 1, rows: int = 3
+) -> Path:
     (folder / "map").write_text(f"GYRE_{version} {{ global: *; }};")
     source = "".join(f"void {name}(void) {{}}" for name in functions.split())
+    source += f"const char gyre_table[{rows}] = {{ 1 }};"
     flags = f"-shared -Wl,-soname,libgyre.so.{version},--version-script=map -o lib.so -x c -"
     subprocess.run(["cc", *flags.split()], input=source, text=True, cwd=folder, check=True)
     return folder / "lib.so"
@@ -78,10 +81,16 @@ def test_a_break_in_a_header_fails(baseline: Path, tmp_path: Path, word: str) ->
     assert status == 1 and word in report, report
 
 
-def test_a_lost_symbol_version_or_soname_fails(baseline: Path, tmp_path: Path) -> None:
-    status, report = abi("check", library(tmp_path, "gyre_a", "2"), ROOT / "include", baseline)
+def test_a_lost_symbol_or_a_longer_table_fails(baseline: Path, tmp_path: Path) -> None:
+    status, report = abi("check", library(tmp_path, "gyre_a", rows=4), ROOT / "include", baseline)
+    assert status == 1 and "gyre_a" not in report
+    assert "gyre_b@GYRE_1\n" in report and "gyre_table@GYRE_1 has 3 bytes\n" in report
+
+
+def test_another_symbol_version_or_soname_fails(baseline: Path, tmp_path: Path) -> None:
+    status, report = abi("check", library(tmp_path, version=2), ROOT / "include", baseline)
     assert status == 1
-    for name in ("gyre_a@GYRE_1", "gyre_b@GYRE_1", "soname: [libgyre.so.1]"):
+    for name in ("gyre_a@GYRE_1", "soname: [libgyre.so.1]"):
         assert f"gone or changed: {name}\n" in report
 
 
