@@ -139,6 +139,7 @@ static int serve(int port, const char *rpc_socket, int signals, struct gyre_erro
 		rc = event_loop(signals, err);
 		gyre_core_leave();
 	}
+	gyre_reactors_hurry();
 	gyre_rpc_server_destroy(server);
 	return rc;
 }

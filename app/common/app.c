@@ -2,7 +2,6 @@
 #include "app.h"
 #include "env/cpu.h"
 #include "env/pci_filter.h"
-#include "reactor/object.h"
 #include "rpc/program.h"
 #include "service.h"
 #include "util/log.h"
@@ -243,7 +242,7 @@ int app_finish(int rc, const struct gyre_error *err)
 		fprintf(stderr, "%s: %s\n", app_name(), err->message);
 	app_request_stop();
 	service_notify("STOPPING=1");
-	objects_hurry();
+	gyre_reactors_hurry();
 	gyre_rpc_server_destroy(server);
 	server = NULL;
 	service_stop();

@@ -23,6 +23,12 @@ struct gyre_reactor_options {
 int gyre_reactors_start(const struct gyre_reactor_options *options, struct gyre_error *err);
 
 /*
+ * Says that the stop is coming: calls and I/O that wait without a deadline, as for a lost target,
+ * now fail. Call it before you wait for any, as destroying an RPC server does. Control call.
+ */
+void gyre_reactors_hurry(void);
+
+/*
  * Destroys every object, newest first, and ends the reactors. If an object will not die, this
  * fails and leaves them running. Control call, but not from a task.
  */

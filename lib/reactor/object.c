@@ -262,7 +262,7 @@ static struct gyre_object *lock_next(struct gyre_list *at, uint64_t *serial, boo
 	return NULL;
 }
 
-void objects_hurry(void)
+void gyre_reactors_hurry(void)
 {
 	GYRE_CONTROL_SCOPE;
 	uint64_t serial = 0;
@@ -288,7 +288,7 @@ int objects_destroy_all(struct gyre_error *err)
 	int rc = 0;
 
 	shutting_down = true;
-	objects_hurry();
+	gyre_reactors_hurry();
 	/* Every bdev lets go of its requests before any target waits for them. */
 	for (uint64_t serial = 0; (object = lock_next(at, &serial, false));) {
 		if (object->kind->cls.quiesce)

@@ -7,7 +7,4 @@
 /* The library's own copy of its class, which has every member. Any thread that keeps it alive. */
 const struct gyre_object_class *object_get_class(const struct gyre_object *object);
 
-/* Begins a shutdown, so that calls in progress come to an end. A control call. */
-void objects_hurry(void);
-
 #endif

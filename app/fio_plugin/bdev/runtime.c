@@ -43,6 +43,7 @@ static void stop(void)
 	struct gyre_error err;
 	bool in_use;
 
+	gyre_reactors_hurry();
 	gyre_rpc_server_destroy(server);
 	gyre_control_lock();
 	in_use = taken_count;
