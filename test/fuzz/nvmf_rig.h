@@ -44,7 +44,7 @@ enum {
 	RIG_SMALL_SHARE = 1 << 7, /* so that commands wait for buffers */
 };
 
-void rig_begin(uint8_t options);
+void rig_begin(uint8_t given);
 /*
  * Hangs up, and checks that the target lets go of everything and serves a new host. The plain
  * namespace must be as it was, but for the blocks with a bit in changed.
