@@ -8,6 +8,7 @@
 #include <gyre/list.h>
 #include <microhttpd.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #define HTTP_HEADER_TIME   (5 * GYRE_NS_PER_SEC)
 #define HTTP_TRANSFER_TIME (30 * GYRE_NS_PER_SEC) /* for a body, and again for the reply */
@@ -16,6 +17,7 @@
 
 #define MHD_FUNCTIONS(F)               \
 	F(start_daemon)                \
+	F(add_connection)              \
 	F(stop_daemon)                 \
 	F(get_connection_info)         \
 	F(lookup_connection_value)     \
@@ -45,6 +47,7 @@ struct watchdog {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct gyre_list clients;
+	atomic_uint count; /* of those */
 	bool stopping;
 	pthread_t thread;
 };
@@ -60,7 +63,7 @@ struct http_client {
 int watchdog_start(struct watchdog *watchdog);
 /* Waits for the answers that are under way, giving their readers a moment each. */
 void watchdog_stop(struct watchdog *watchdog);
-/* NULL if there is no memory, and the connection is then ended. */
+/* NULL if there is no memory or no room, and the connection is then ended. */
 struct http_client *watchdog_admit(struct watchdog *watchdog, int fd);
 void watchdog_release(struct watchdog *watchdog, struct http_client *client);
 /* Gives the client this long from now; GYRE_NEVER while the wait is for the server. */
@@ -76,6 +79,8 @@ struct http_server {
 	struct bytes logins; /* empty if RPC is off */
 	struct watchdog watchdog;
 	struct MHD_Daemon *daemon;
+	pthread_t acceptor; /* while there is a daemon */
+	int stop_fd;
 };
 
 /* routes.c: arg is the server. */

@@ -107,8 +107,8 @@ static void gather(struct replies *replies, const char *text)
 {
 	struct gathered *all = gyre_container_of(replies, struct gathered, replies);
 
-	all->failed = all->failed || !text || all->text.size > MAX_REPLY ||
-		      !bytes_append(&all->text, text, strlen(text));
+	all->failed = all->failed || !text || !bytes_append(&all->text, text, strlen(text)) ||
+		      all->text.size > MAX_REPLY;
 }
 
 static enum MHD_Result finish_post(const struct exchange *exchange)
@@ -123,8 +123,11 @@ static enum MHD_Result finish_post(const struct exchange *exchange)
 	if (!all.failed)
 		return respond(exchange, MHD_HTTP_OK, "application/json", all.text.data);
 	free(all.text.data);
-	return say(exchange, MHD_HTTP_INTERNAL_SERVER_ERROR,
-		   "the calls may have been made, but there is no room for their replies\n");
+	return say(
+		exchange, MHD_HTTP_INTERNAL_SERVER_ERROR,
+		all.text.size > MAX_REPLY
+			? "the calls were made, but their replies are over the limit of 256 MiB\n"
+			: "the calls may have been made, but there is no room for their replies\n");
 }
 
 /* It is called for the headers, for each piece of the body, and once more at the end. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#define MAX_CONNECTIONS 128
 /* How long a client has to take its answer, once the server is stopping. */
 #define LINGER GYRE_NS_PER_SEC
 
@@ -70,7 +71,8 @@ void watchdog_stop(struct watchdog *watchdog)
 
 struct http_client *watchdog_admit(struct watchdog *watchdog, int fd)
 {
-	struct http_client *client = malloc(sizeof(*client));
+	struct http_client *client =
+		watchdog->count < MAX_CONNECTIONS ? malloc(sizeof(*client)) : NULL;
 
 	if (!client) {
 		shutdown(fd, SHUT_RDWR);
@@ -79,6 +81,7 @@ struct http_client *watchdog_admit(struct watchdog *watchdog, int fd)
 	*client = (struct http_client){ .fd = fd, .deadline = gyre_clock() + HTTP_HEADER_TIME };
 	pthread_mutex_lock(&watchdog->lock);
 	gyre_list_append(&watchdog->clients, &client->link);
+	watchdog->count++;
 	unlock_changed(watchdog);
 	return client;
 }
@@ -87,6 +90,7 @@ void watchdog_release(struct watchdog *watchdog, struct http_client *client)
 {
 	pthread_mutex_lock(&watchdog->lock);
 	gyre_list_remove(&client->link);
+	watchdog->count--;
 	unlock_changed(watchdog);
 	free(client->body.data);
 	free(client);

@@ -5,6 +5,7 @@
 #include <gyre/log.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define BACK_OFF_MS  100
 
 /* Returns 0 or the errno, and the listener's process if it can be had. */
 static int probe(const struct sockaddr_un *address, int type, pid_t *pid)
@@ -140,6 +142,29 @@ int endpoint_open(struct endpoint *endpoint, const char *address, struct gyre_er
 		gyre_log(GYRE_LOG_NOTICE, "whoever can reach %s has full control: RPC has no login",
 			 address);
 	return rc;
+}
+
+int endpoint_accept(const struct endpoint *endpoint, const char *protocol, int stop_fd)
+{
+	struct pollfd fds[] = { { .fd = stop_fd, .events = POLLIN },
+				{ .fd = endpoint->fd, .events = POLLIN } };
+
+	for (;;) {
+		int fd;
+
+		if (poll(fds, GYRE_ARRAY_SIZE(fds), -1) > 0 && fds[0].revents)
+			return -1;
+		fd = accept4(endpoint->fd, NULL, NULL, SOCKET_FLAGS);
+		if (fd >= 0)
+			return fd;
+		if (errno == EAGAIN || errno == ECONNABORTED)
+			continue;
+		/* The client stays in the backlog and the socket readable, so trying on would spin.
+		 */
+		gyre_log_limited(GYRE_LOG_WARNING, "cannot accept an %s client: %s", protocol,
+				 strerror(errno));
+		poll(fds, 1, BACK_OFF_MS);
+	}
 }
 
 void endpoint_close(struct endpoint *endpoint)

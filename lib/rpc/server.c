@@ -8,7 +8,6 @@
 
 #include <gyre/list.h>
 #include <gyre/log.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -61,8 +60,8 @@ static void refuse(int fd, const char *cause)
 	char *reply = request_refusal(-EBUSY, cause);
 
 	gyre_log_limited(GYRE_LOG_WARNING, "refused an RPC client: %s", cause);
-	if (reply)
-		send(fd, reply, strlen(reply), MSG_NOSIGNAL);
+	if (reply && send(fd, reply, strlen(reply), MSG_NOSIGNAL | MSG_MORE) > 0)
+		send(fd, "\n", 1, MSG_NOSIGNAL);
 	free(reply);
 	close(fd);
 }
@@ -91,20 +90,11 @@ static void admit(struct gyre_rpc_server *server, int fd)
 static void *server_main(void *arg)
 {
 	struct gyre_rpc_server *server = arg;
-	struct pollfd fds[] = { { .fd = server->service.stop_fd, .events = POLLIN },
-				{ .fd = server->endpoint.fd, .events = POLLIN } };
+	int fd;
 
 	pthread_setname_np(pthread_self(), "gyre-rpc");
-	while (!policy_is_stopping(&server->service.policy)) {
-		int fd = accept4(server->endpoint.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-		if (fd >= 0)
-			admit(server, fd);
-		else if (errno == EAGAIN)
-			poll(fds, 2, -1);
-		else /* Out of descriptors, say. The socket stays readable, so pause. */
-			poll(fds, 1, 100);
-	}
+	while ((fd = endpoint_accept(&server->endpoint, "RPC", server->service.stop_fd)) >= 0)
+		admit(server, fd);
 	join_clients(server, true);
 	return NULL;
 }

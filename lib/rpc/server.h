@@ -19,6 +19,8 @@ int endpoint_open(struct endpoint *endpoint, const char *address, struct gyre_er
 /* Binds to HOST:PORT, without listening. Errors name the protocol. Close follows in any case. */
 int endpoint_bind_port(struct endpoint *endpoint, const char *protocol, const char *address,
 		       struct gyre_error *err);
+/* Waits for a client, and returns its descriptor; or -1 once stop_fd is readable. */
+int endpoint_accept(const struct endpoint *endpoint, const char *protocol, int stop_fd);
 void endpoint_close(struct endpoint *endpoint);
 
 /* What a server's connections share. */
