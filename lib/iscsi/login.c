@@ -132,7 +132,8 @@ static enum iscsi_login_status take_keys(struct iscsi_session *session)
 	const char *fault = NULL;
 
 	if (!text_split(&exchange->in, &pairs))
-		return malformed(session, "its text is malformed, or has a key twice");
+		return malformed(session,
+				 "its text is malformed, or has a key twice, or more than 128");
 	status = identify(session, &pairs);
 	if (status)
 		return status;
@@ -155,25 +156,6 @@ static enum iscsi_login_status take_keys(struct iscsi_session *session)
 	return ISCSI_LOGIN_OK;
 }
 
-/* Ends the sessions that this one replaces, and says whether any is still there. */
-static bool replaces_another(const struct iscsi_session *session)
-{
-	bool found = false;
-
-	if (iscsi_options()->allow_duplicated_isid)
-		return false;
-	iscsi_for_each_session(other) {
-		if (other->nexus && other->target == session->target &&
-		    other->group == session->group &&
-		    !strcmp(other->initiator, session->initiator) &&
-		    !memcmp(other->isid, session->isid, sizeof(other->isid))) {
-			iscsi_session_doom(other);
-			found = true;
-		}
-	}
-	return found;
-}
-
 static enum iscsi_login_status attach_to_target(struct iscsi_session *session)
 {
 	char initiator_port[SCSI_NAME_SIZE], target_port[SCSI_NAME_SIZE];
@@ -182,11 +164,8 @@ static enum iscsi_login_status attach_to_target(struct iscsi_session *session)
 	const struct scsi_nexus_options options = { initiator_port, target_port,
 						    session->group->tag };
 	struct gyre_error err;
-	uint32_t count = 0;
 
-	iscsi_for_each_session(other)
-		count += other->nexus != NULL;
-	if (count >= iscsi_options()->max_sessions)
+	if (iscsi_attached_sessions >= iscsi_options()->max_sessions)
 		return refuse(session, ISCSI_LOGIN_NO_RESOURCES,
 			      "max_sessions is reached; raise it with iscsi_set_options");
 	snprintf(initiator_port, sizeof(initiator_port), "%s,i,0x%02x%02x%02x%02x%02x%02x",
@@ -196,22 +175,9 @@ static enum iscsi_login_status attach_to_target(struct iscsi_session *session)
 	if (scsi_nexus_create(target->device, &options, &session->nexus, &err))
 		return refuse(session, ISCSI_LOGIN_NO_RESOURCES, err.message);
 	session->params.depth = GYRE_MIN(target->queue_depth, iscsi_options()->max_queue_depth);
+	iscsi_session_attach(session);
 	target->logins++;
 	return ISCSI_LOGIN_OK;
-}
-
-/* There are fewer sessions than numbers, so this ends. */
-static uint16_t unused_tsih(void)
-{
-	static uint16_t last;
-	bool taken;
-
-	do {
-		taken = !++last;
-		iscsi_for_each_session(other)
-			taken |= other->tsih == last;
-	} while (taken);
-	return last;
 }
 
 /* Leaves the session parked if it has to wait, since the old one's writes could still land. */
@@ -225,12 +191,13 @@ static enum iscsi_login_status start_session(struct iscsi_session *session)
 		if (target->header_digest > params->header_digest ||
 		    target->data_digest > params->data_digest)
 			return malformed(session, "it does not use a digest that is required");
-		session->parked = replaces_another(session);
+		session->parked =
+			!iscsi_options()->allow_duplicated_isid && iscsi_session_end_twins(session);
 		status = session->parked ? ISCSI_LOGIN_OK : attach_to_target(session);
 		if (session->parked || status)
 			return status;
 	}
-	session->tsih = unused_tsih();
+	iscsi_session_give_tsih(session);
 	session->exchange.reply.tsih = htobe16(session->tsih);
 	session->exchange.outcome = ISCSI_ENTER;
 	log_debug(iscsi_log, "connection %u: \"%s\" has logged in to %s", session->id,

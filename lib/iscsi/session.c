@@ -2,19 +2,74 @@
 #include "iscsi/conn.h"
 #include "serve/chore.h"
 
+#include <string.h>
+
 /* Connections that are logging in or discovering, which anyone who reaches a portal can open. */
 #define MAX_STRANGERS 256
+#define BUCKETS	      1024
 
 LOG_FLAG(iscsi_log, "iscsi")
 
 struct gyre_list iscsi_sessions = GYRE_LIST_INIT(iscsi_sessions);
 uint64_t iscsi_refused_logins;
+uint32_t iscsi_attached_sessions;
+
+static struct gyre_list strangers = GYRE_LIST_INIT(strangers);
+static bool tsih_is_taken[UINT16_MAX + 1];
 
 void iscsi_session_doom(struct iscsi_session *session)
 {
 	if (!session->doomed)
 		iscsi_conn_signal(iscsi_conn_of(session), ISCSI_SIGNAL_CLOSE);
 	session->doomed = true;
+}
+
+static struct gyre_list *bucket_of(const struct iscsi_session *session)
+{
+	static struct gyre_list buckets[BUCKETS];
+	uint32_t hash = gyre_crc32c(0, session->isid, sizeof(session->isid));
+	struct gyre_list *bucket;
+
+	hash = gyre_crc32c(hash, session->initiator, strlen(session->initiator));
+	hash = gyre_crc32c(hash, session->target->name, strlen(session->target->name));
+	bucket = &buckets[hash % BUCKETS];
+	if (!bucket->next)
+		gyre_list_init(bucket);
+	return bucket;
+}
+
+void iscsi_session_attach(struct iscsi_session *session)
+{
+	gyre_list_remove(&session->kin_link);
+	gyre_list_append(bucket_of(session), &session->kin_link);
+	iscsi_attached_sessions++;
+}
+
+bool iscsi_session_end_twins(const struct iscsi_session *session)
+{
+	struct gyre_list *bucket = bucket_of(session);
+	bool found = false;
+
+	gyre_list_for_each(struct iscsi_session, other, bucket, kin_link) {
+		if (other->target == session->target && other->group == session->group &&
+		    !strcmp(other->initiator, session->initiator) &&
+		    !memcmp(other->isid, session->isid, sizeof(other->isid))) {
+			iscsi_session_doom(other);
+			found = true;
+		}
+	}
+	return found;
+}
+
+/* There are fewer sessions than numbers, so this ends. */
+void iscsi_session_give_tsih(struct iscsi_session *session)
+{
+	static uint16_t last;
+
+	while (!++last || tsih_is_taken[last])
+		;
+	tsih_is_taken[last] = true;
+	session->tsih = last;
 }
 
 /* The oldest goes, so that those who hold connections open cannot keep a newcomer out. */
@@ -24,8 +79,8 @@ static void make_room(void)
 	char peer[ISCSI_ADDRESS_SIZE];
 	size_t count = 0;
 
-	iscsi_for_each_session(session) {
-		if (!session->nexus && !session->doomed && !count++)
+	gyre_list_for_each(struct iscsi_session, session, &strangers, kin_link) {
+		if (!session->doomed && !count++)
 			oldest = session;
 	}
 	if (count < MAX_STRANGERS)
@@ -48,7 +103,24 @@ void iscsi_session_arrive(struct gyre_work *chore)
 	conn->timeout = iscsi_options()->nop_timeout;
 	conn->ping_interval = iscsi_options()->nop_in_interval;
 	gyre_list_append(&iscsi_sessions, &session->link);
+	gyre_list_append(&strangers, &session->kin_link);
 	iscsi_conn_signal(conn, ISCSI_SIGNAL_START);
+}
+
+static void end_sessions_of(const struct iscsi_target *target)
+{
+	iscsi_for_each_session(session) {
+		if (session->target == target && session->nexus)
+			iscsi_session_doom(session);
+	}
+}
+
+static void resume_logins_to(const struct iscsi_target *target)
+{
+	gyre_list_for_each_safe(struct iscsi_session, session, &strangers, kin_link) {
+		if (session->target == target && session->parked)
+			iscsi_login_resume(session);
+	}
 }
 
 void iscsi_session_depart(struct gyre_work *chore)
@@ -58,18 +130,16 @@ void iscsi_session_depart(struct gyre_work *chore)
 
 	log_debug(iscsi_log, "connection %u of \"%s\" has ended", session->id, session->initiator);
 	gyre_list_remove(&session->link);
+	gyre_list_remove(&session->kin_link);
+	tsih_is_taken[session->tsih] = false;
 	if (session->nexus) {
+		iscsi_attached_sessions--;
 		scsi_nexus_destroy(session->nexus);
 		for (int i = 0; i < ISCSI_COUNTS; i++)
 			session->target->counts[i] += conn->counts[i];
-		iscsi_for_each_session(other) {
-			if (other->target != session->target)
-				continue;
-			if (conn->cold_reset && other->nexus)
-				iscsi_session_doom(other);
-			else if (other->parked)
-				iscsi_login_resume(other);
-		}
+		if (conn->cold_reset)
+			end_sessions_of(session->target);
+		resume_logins_to(session->target);
 	}
 	iscsi_conn_put(conn);
 }

@@ -52,7 +52,8 @@ struct iscsi_session {
 	struct iscsi_portal_group *group;
 
 	struct gyre_list link;
-	struct gyre_work chore; /* its arrival, and later its departure */
+	struct gyre_list kin_link; /* among the strangers; with a nexus, in its name's bucket */
+	struct gyre_work chore;	   /* its arrival, and later its departure */
 	uint32_t id;
 	bool begun;  /* a login request has come */
 	bool doomed; /* it has been told to end */
@@ -84,6 +85,12 @@ void iscsi_session_arrive(struct gyre_work *chore);
 void iscsi_session_depart(struct gyre_work *chore);
 
 void iscsi_session_doom(struct iscsi_session *session);
+/* Counts a session that has got its nexus. */
+void iscsi_session_attach(struct iscsi_session *session);
+extern uint32_t iscsi_attached_sessions;
+/* Ends the sessions that this one replaces, and says whether any is still there. */
+bool iscsi_session_end_twins(const struct iscsi_session *session);
+void iscsi_session_give_tsih(struct iscsi_session *session);
 
 typedef bool iscsi_session_filter(const struct iscsi_session *session, const void *arg);
 /* Ends the sessions that match, and waits for their I/O. */

@@ -119,6 +119,8 @@ static bool belongs_to(const struct iscsi_session *session, const void *target)
 	return session->target == target;
 }
 
+static unsigned int target_count;
+
 static int destroy(void *owner, struct gyre_error *err)
 {
 	struct iscsi_target *target = owner;
@@ -131,6 +133,7 @@ static void release(void *owner)
 {
 	struct iscsi_target *target = owner;
 
+	target_count--;
 	iscsi_redirects_free(target);
 	core_latencies_free(target->latencies);
 	free(target->alias);
@@ -208,11 +211,7 @@ static int furnish(struct iscsi_target *target, const struct target_args *args,
 
 static int check_room(struct gyre_error *err)
 {
-	size_t count = 0;
-
-	iscsi_for_each(struct iscsi_target, target, &iscsi_target_class)
-		count++;
-	if (count < MAX_TARGETS)
+	if (target_count < MAX_TARGETS)
 		return 0;
 	return gyre_fail(err, -ENOSPC, "there are %d target nodes, which is the limit",
 			 MAX_TARGETS);
@@ -239,6 +238,7 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 		.header_digest = args->header_digest,
 		.data_digest = args->data_digest,
 	};
+	target_count++;
 	memcpy(target->name, name.text, sizeof(name.text));
 	gyre_list_init(&target->redirects);
 	rc = target->alias ? gyre_object_create(&iscsi_target_class, key_of(name.text).text, target,

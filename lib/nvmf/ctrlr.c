@@ -3,15 +3,20 @@
 #include "nvmf/admin.h"
 #include "nvmf/subsystem.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
+static int compare_cntlids(const void *a, const void *b)
+{
+	return *(const uint16_t *)a - *(const uint16_t *)b;
+}
+
 struct nvmf_ctrlr *nvmf_ctrlr_find(const struct nvmf_subsystem *subsystem, uint16_t cntlid)
 {
-	gyre_list_for_each(struct nvmf_ctrlr, ctrlr, &subsystem->ctrlrs, link)
-		if (ctrlr->cntlid == cntlid)
-			return ctrlr;
-	return NULL;
+	uint16_t **found = tfind(&cntlid, &subsystem->ctrlrs_by_id, compare_cntlids);
+
+	return found ? gyre_container_of(*found, struct nvmf_ctrlr, cntlid) : NULL;
 }
 
 struct nvmf_qpair *nvmf_ctrlr_find_qpair(const struct nvmf_ctrlr *ctrlr, uint16_t qid)
@@ -66,7 +71,9 @@ uint16_t nvmf_ctrlr_create(struct nvmf_subsystem *subsystem, struct nvmf_qpair *
 	memcpy(ctrlr->hostnqn, data->hostnqn, sizeof(ctrlr->hostnqn));
 	ctrlr->generation = nvmf_discovery_generation();
 	ctrlr->admin = admin;
-	if (!nvmf_views_create(ctrlr)) {
+	if (!nvmf_views_create(ctrlr) ||
+	    !tsearch(&ctrlr->cntlid, &subsystem->ctrlrs_by_id, compare_cntlids)) {
+		free(ctrlr->views);
 		free(ctrlr);
 		return GYRE_STATUS_CONNECT_CONTROLLER_BUSY;
 	}
@@ -143,6 +150,7 @@ void nvmf_ctrlr_leave(struct nvmf_qpair *qpair)
 	}
 	if (gyre_list_empty(&ctrlr->qpairs)) {
 		gyre_list_remove(&ctrlr->link);
+		tdelete(&ctrlr->cntlid, &ctrlr->subsystem->ctrlrs_by_id, compare_cntlids);
 		free(ctrlr->views);
 		free(ctrlr);
 	}

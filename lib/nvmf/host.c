@@ -4,6 +4,7 @@
 #include "nvmf/subsystem.h"
 #include "rpc/state.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,12 +21,16 @@ struct allow_args {
 	bool allow_any_host;
 };
 
+static int compare_nqns(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
 struct nvmf_host *nvmf_host_find(const struct nvmf_subsystem *subsystem, const char *nqn)
 {
-	gyre_list_for_each(struct nvmf_host, host, &subsystem->hosts, link)
-		if (strcmp(host->nqn, nqn) == 0)
-			return host;
-	return NULL;
+	char **found = tfind(nqn, &subsystem->hosts_by_nqn, compare_nqns);
+
+	return found ? (struct nvmf_host *)(*found - offsetof(struct nvmf_host, nqn)) : NULL;
 }
 
 bool nvmf_host_allowed(const struct nvmf_subsystem *subsystem, const char *hostnqn)
@@ -48,8 +53,9 @@ bool nvmf_host_suits_port(const struct nvmf_subsystem *subsystem, const char *ho
 	return host && host->keys[NVMF_KEY_PSK];
 }
 
-static void host_free(struct nvmf_host *host)
+static void host_free(struct nvmf_subsystem *subsystem, struct nvmf_host *host)
 {
+	tdelete(host->nqn, &subsystem->hosts_by_nqn, compare_nqns);
 	nvmf_host_keys_put(host->keys);
 	free(host);
 }
@@ -57,7 +63,7 @@ static void host_free(struct nvmf_host *host)
 void nvmf_hosts_free(struct nvmf_subsystem *subsystem)
 {
 	gyre_list_for_each_safe(struct nvmf_host, host, &subsystem->hosts, link)
-		host_free(host);
+		host_free(subsystem, host);
 }
 
 void nvmf_hosts_write(const struct nvmf_subsystem *subsystem, struct gyre_json_writer *writer)
@@ -117,6 +123,10 @@ static int host_add(struct nvmf_subsystem *subsystem, const struct host_args *ar
 	}
 	host->serial = ++last_serial;
 	memcpy(host->nqn, args->host, size);
+	if (!tsearch(host->nqn, &subsystem->hosts_by_nqn, compare_nqns)) {
+		host_free(subsystem, host);
+		return gyre_fail_nomem(err);
+	}
 	gyre_list_append(&subsystem->hosts, &host->link);
 	access_changed(subsystem);
 	return 0;
@@ -147,7 +157,7 @@ static int host_remove(struct nvmf_subsystem *subsystem, const struct host_args 
 	if (!host)
 		return -ENOENT;
 	gyre_list_remove(&host->link);
-	host_free(host);
+	host_free(subsystem, host);
 	access_changed(subsystem);
 	return nvmf_ctrlrs_drop(subsystem, args->host, NULL, timeout, err);
 }

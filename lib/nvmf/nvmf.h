@@ -88,7 +88,8 @@ struct nvmf_subsystem {
 	struct nvmf_subsystem_options *options; /* only allow_any_host changes */
 	bool discovery;
 	struct gyre_list hosts, listeners, ctrlrs;
-	struct gyre_list draining; /* unpublished namespaces whose bdev is not closed yet */
+	void *hosts_by_nqn, *ctrlrs_by_id; /* tsearch trees, of pointers to those fields */
+	struct gyre_list draining;	   /* unpublished namespaces whose bdev is not closed yet */
 	uint16_t last_cntlid;
 	uint32_t nsids_taken;		      /* no NSID up to this one is free */
 	struct nvmf_io_counts counts;	      /* of queue pairs that are gone */
