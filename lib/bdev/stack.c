@@ -4,6 +4,9 @@
 #include <gyre/bdev_layer.h>
 #include <stdlib.h>
 
+/* Submitting and removing recurse through a stack, and examining it reads through it. */
+#define MAX_HEIGHT 32
+
 static bool same_format(const struct gyre_bdev_info *a, const struct gyre_bdev_info *b)
 {
 	return a->block_size == b->block_size && a->dif.md_size == b->dif.md_size &&
@@ -69,6 +72,10 @@ int stack_init(struct gyre_bdev *bdev, struct gyre_bdev_handle *const *bases, si
 	for (size_t i = 0; i < count; i++) {
 		struct gyre_bdev *base = bases[i]->bdev;
 
+		if (base->height == MAX_HEIGHT)
+			return gyre_fail(err, -EINVAL,
+					 "bdev \"%s\" is the top of %d layers, which is the limit",
+					 base->info.name, MAX_HEIGHT);
 		gyre_object_get(base->object);
 		bdev->bases[i] = base;
 		bdev->height = GYRE_MAX(bdev->height, base->height + 1);

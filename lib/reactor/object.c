@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BUCKETS 4096
+#define MAX_NAME 1023
+#define BUCKETS	 4096
 /* A hint is worth only so much time, when thousands of look-ups fail together. */
 #define MAX_HINTS 512
 
@@ -93,6 +94,10 @@ int gyre_object_create(const struct gyre_object_class *cls, const char *name, vo
 
 	if (sized_check(gyre_object_class, cls, err))
 		return -EINVAL;
+	if (size > MAX_NAME + 1)
+		return gyre_fail(err, -EINVAL,
+				 "the name of %s \"%.40s...\" has %zu bytes, and may have %d",
+				 cls->noun, name, size - 1, MAX_NAME);
 	if (shutting_down)
 		return gyre_fail(err, -ESHUTDOWN, "cannot make %s \"%s\" during shutdown",
 				 cls->noun, name);

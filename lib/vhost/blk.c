@@ -7,7 +7,10 @@
 
 #define SECTOR_SIZE	  512
 #define MAX_RANGE_SECTORS (1u << 22) /* of a discard or write-zeroes */
-#define PENDING		  0xff
+/* A RAM disk copies on the reactor, so a request must not be as large as a guest likes. */
+#define MAX_TRANSFER_MIB 16
+#define MAX_SEGMENT	 ((MAX_TRANSFER_MIB << 20) / VHOST_MIN_CHAIN)
+#define PENDING		 0xff
 
 struct blk_request {
 	struct vhost_request base;
@@ -64,6 +67,14 @@ static uint8_t transfer(struct blk_request *request, struct gyre_bdev_handle *ha
 	/* Data that faces the wrong way would otherwise pass for a transfer of nothing. */
 	if (data->bytes != request->base.readable.bytes + request->base.writable.bytes)
 		return VIRTIO_BLK_S_IOERR;
+	if (gyre_unlikely(data->bytes > MAX_TRANSFER_MIB << 20)) {
+		gyre_log_limited(
+			GYRE_LOG_WARNING,
+			"vhost controller %s: a request of %u bytes is over the limit of %d MiB",
+			request->base.queue->session->controller->name, data->bytes,
+			MAX_TRANSFER_MIB);
+		return VIRTIO_BLK_S_IOERR;
+	}
 	request->io.iov = data->iov;
 	request->io.iovcnt = data->count;
 	return submit(request, handle, op, sector, data->bytes);
@@ -161,6 +172,7 @@ static void fill_config(const struct vhost_controller *controller, void *space)
 	struct virtio_blk_config *config = space;
 	uint32_t physical;
 
+	config->size_max = MAX_SEGMENT;
 	config->seg_max = VHOST_MIN_CHAIN - 2;
 	config->num_queues = VHOST_MAX_QUEUES;
 	config->blk_size = info ? info->block_size : SECTOR_SIZE;
@@ -256,9 +268,9 @@ static int open_bdev(struct vhost_controller *controller, const struct vhost_blk
 	controller->blk.handle = handle;
 	controller->blk.readonly = args->readonly;
 	controller->features =
-		VHOST_FEATURE(VIRTIO_BLK_F_SEG_MAX) | VHOST_FEATURE(VIRTIO_BLK_F_BLK_SIZE) |
-		VHOST_FEATURE(VIRTIO_BLK_F_TOPOLOGY) | VHOST_FEATURE(VIRTIO_BLK_F_MQ) |
-		VHOST_FEATURE(VIRTIO_BLK_F_FLUSH) |
+		VHOST_FEATURE(VIRTIO_BLK_F_SIZE_MAX) | VHOST_FEATURE(VIRTIO_BLK_F_SEG_MAX) |
+		VHOST_FEATURE(VIRTIO_BLK_F_BLK_SIZE) | VHOST_FEATURE(VIRTIO_BLK_F_TOPOLOGY) |
+		VHOST_FEATURE(VIRTIO_BLK_F_MQ) | VHOST_FEATURE(VIRTIO_BLK_F_FLUSH) |
 		VHOST_FEATURE(options.write ? VIRTIO_BLK_F_WRITE_ZEROES : VIRTIO_BLK_F_RO);
 	if (options.write && (info->ops & GYRE_BDEV_OP_BIT(GYRE_BDEV_UNMAP)))
 		controller->features |= VHOST_FEATURE(VIRTIO_BLK_F_DISCARD);
