@@ -88,6 +88,8 @@ static int block_all_devices(const char *text, void *variable, struct gyre_error
 	return pci_set_allowed(NULL, false, err);
 }
 
+#define OWN_MEMORY "no effect: Gyre maps its own memory"
+
 static uint32_t main_cpu = UINT32_MAX;
 
 const struct app_option app_options[] = {
@@ -123,8 +125,16 @@ const struct app_option app_options[] = {
 		   .parse = block_device),
 	APP_OPTION("-u --no-pci", NULL, NULL, "use no PCI device", .parse = block_all_devices),
 	APP_OPTION("-i --shm-id", "ID", NULL, "no effect: processes share no memory"),
+	APP_OPTION("-g --single-file-segments", NULL, NULL, OWN_MEMORY),
+	APP_OPTION("-n --mem-channels", "N", NULL, OWN_MEMORY),
+	APP_OPTION("-R --huge-unlink", NULL, NULL, OWN_MEMORY),
+	APP_OPTION("--huge-dir", "DIR", NULL, OWN_MEMORY),
+	APP_OPTION("--iova-mode", "MODE", NULL, OWN_MEMORY),
+	APP_OPTION("--base-virtaddr", "ADDRESS", NULL, OWN_MEMORY),
+	APP_OPTION("--msg-mempool-size", "N", NULL, "no effect: messages need no pool"),
 	APP_OPTION("--interrupt-mode", NULL, NULL, "no effect: idle reactors sleep anyway"),
 	APP_OPTION("--disable-cpumask-locks", NULL, NULL, "no effect: Gyre locks no CPU"),
+	APP_OPTION("-v --version", NULL, NULL, "show the version", .parse = app_show_version),
 	{ 0 },
 };
 

@@ -25,8 +25,7 @@ const struct app_option nvme_pcie_options[] = {
 		   "put submission queues in the controller's memory"),
 	APP_OPTION("--no-shadow-doorbells", NULL, &nvme_options.no_shadow_doorbells,
 		   "always write the doorbell registers"),
-	APP_OPTION("--no-iommu", NULL, &nvme_options.no_iommu,
-		   "accept VFIO's no-IOMMU mode, where a drive can write to any memory"),
+	NVME_NO_IOMMU_OPTION,
 	{ 0 },
 };
 

@@ -25,4 +25,9 @@ int nvme_for_each(const struct gyre_nvme_trid *trid,
 		  int (*fn)(const struct gyre_nvme_trid *found, void *arg, struct gyre_error *err),
 		  void *arg, struct gyre_error *err);
 
+/* The one of nvme_pcie_options that matters without I/O. */
+#define NVME_NO_IOMMU_OPTION                                   \
+	APP_OPTION("--no-iommu", NULL, &nvme_options.no_iommu, \
+		   "accept VFIO's no-IOMMU mode, where a drive can write to any memory")
+
 #endif

@@ -23,11 +23,17 @@ struct spelling {
 static const char *program;
 static struct spelling spellings[MAX_SPELLINGS];
 static size_t spelling_count;
-static bool wants_help, wants_version;
+static bool wants_help;
+
+int app_show_version(const char *text, void *variable, struct gyre_error *err)
+{
+	printf("%s (Gyre) %s\n", program, gyre_version_text());
+	exit(0);
+}
 
 static const struct app_option built_in[] = {
 	APP_OPTION("-h --help", NULL, &wants_help, "show this help"),
-	APP_OPTION("--version", NULL, &wants_version, "show the version"),
+	APP_OPTION("--version", NULL, NULL, "show the version", .parse = app_show_version),
 	{ 0 },
 };
 
@@ -277,7 +283,7 @@ void app_parse(const struct app_command *command, int argc, char **argv)
 		add_table(command->tables[i]);
 	add_table(built_in);
 
-	for (int i = 1; i < argc && !wants_help && !wants_version;) {
+	for (int i = 1; i < argc && !wants_help;) {
 		const char *word = argv[i];
 
 		if (flags_ended || word[0] != '-' || !word[1]) {
@@ -292,12 +298,10 @@ void app_parse(const struct app_command *command, int argc, char **argv)
 		}
 	}
 
-	if (wants_help)
+	if (wants_help) {
 		print_help(command);
-	else if (wants_version)
-		printf("%s (Gyre) %s\n", program, gyre_version_text());
-	if (wants_help || wants_version)
 		exit(0);
+	}
 	check_required();
 }
 

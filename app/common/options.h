@@ -3,8 +3,8 @@
  * Long ones take "=", "_" for "-", and any unique prefix. --help and --version are built in.
  *
  *	static const struct app_option options[] = {
- *		APP_OPTION("-q --io-depth", "N", &depth, "I/Os in flight", .min = 1, .required =
- *true), APP_OPTION("-o --io-size", "SIZE", &size, "bytes per I/O", .is_size = true),
+ *		APP_OPTION("-q --io-depth", "N", &depth, "I/Os in flight", .min = 1),
+ *		APP_OPTION("-o --io-size", "SIZE", &size, "bytes per I/O", .is_size = true),
  *		APP_OPTION("-l", NULL, &detail, "show latency; twice for a histogram"),
  *		{ 0 },
  *	};
@@ -63,6 +63,9 @@ struct app_command {
 
 /* Fills the variables. Exits: with 0 after --help or --version, and with 2 after a bad flag. */
 void app_parse(const struct app_command *command, int argc, char **argv);
+
+/* --version's .parse, for a table that gives it a short flag too. Exits. */
+int app_show_version(const char *text, void *variable, struct gyre_error *err);
 
 /* The command's name. For use after app_parse. */
 const char *app_name(void);

@@ -14,8 +14,9 @@ static bool failed;
 static const struct app_option options[] = {
 	APP_OPTION("-r --transport", "ADDRESS", &address,
 		   "what to describe. Without subnqn, all that discovery lists"),
+	NVME_NO_IOMMU_OPTION,
 	APP_OPTION("--no-huge", NULL, &env.no_hugepages, "leave reserved hugepages alone"),
-	APP_OPTION("-d --hugemem-size", "MB", NULL, "has no effect: memory grows as needed"),
+	APP_OPTION("-d -s", "MB", NULL, "has no effect: memory grows as needed"),
 	{ 0 },
 };
 
@@ -24,7 +25,7 @@ static const struct app_command command = {
 	.summary = "Describes NVMe controllers: by default, every drive that is bound to VFIO.",
 	.epilog = "Examples:\n  nvme_identify -r 'trtype:PCIe traddr:0000:01:00.0 ns:1'\n"
 		  "  nvme_identify -r 'trtype:TCP traddr:127.0.0.1 trsvcid:4420'",
-	.tables = { options, nvme_pcie_options, nvme_key_options },
+	.tables = { options, nvme_key_options },
 };
 
 static int print_namespaces(struct gyre_nvme_ctrlr *ctrlr, struct gyre_error *err)
