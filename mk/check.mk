@@ -34,6 +34,10 @@ test-power: $(filter %_power_test,$(UNIT_TESTS)) venv
 test-guest: all fio-engines $(B)/test/drive venv
 	$(PYTEST) -n 2 --dist=loadfile --timeout=900 test/guest $(PYTEST_FLAGS)
 
+.PHONY: test-manual
+test-manual: all venv
+	$(PYTEST) $(PYTEST_WORKERS) test/manual $(PYTEST_FLAGS)
+
 # Not in parallel: they share a cluster.
 test-ceph: programs $(B)/test/bdev_conformance_test venv
 	$(PYTEST) test/ceph $(PYTEST_FLAGS)

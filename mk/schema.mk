@@ -1,5 +1,5 @@
-# make schema rewrites scripts/rpc_schema.jsonl and docs/rpc-reference.md from the method tables.
-# Both are committed, so that rpc.py works with no build. It also settles a merge conflict in them.
+# make schema rewrites scripts/rpc_schema.jsonl and the manual's tables from the method tables.
+# They are committed, so that rpc.py works with no build. It also settles a merge conflict in them.
 
 .PHONY: schema
 schema: $(patsubst %,$(B)/bin/%,$(filter nvmf_tgt bdevperf,$(APPS)))

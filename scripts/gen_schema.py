@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes rpc.py's schema and the RPC reference page from the built programs' method tables."""
+"""Writes rpc.py's schema and the manual's RPC tables from the built programs' method tables."""
 
 import json
 import subprocess
@@ -10,6 +10,20 @@ from pathlib import Path
 from rpc import SCHEMA, Json, Param
 
 REFERENCE = SCHEMA.parents[1] / "docs" / "rpc-reference.md"
+DIFFERENCES = REFERENCE.with_name("spdk-compatibility.md")
+MARKER = "<!-- make schema writes the rest of this page. -->\n"
+
+# Each kind of parameter that is only accepted: its label, and what becomes of another value.
+KINDS = {
+    "unsupported": (
+        "Only at the default",
+        "They change behaviour or security in a way that Gyre lacks. Any other value is refused.",
+    ),
+    "tuning": (
+        "No effect",
+        "They tune something that Gyre does not have. Any other value gets a notice in the log.",
+    ),
+}
 
 INTRODUCTION = """\
 # RPC reference
@@ -49,6 +63,26 @@ def table_row(param: Param, offered: bool) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def settings(method: Json, kind: str) -> str:
+    """Its parameters of that kind, each with its default."""
+    params = (param for param, _ in flatten([Param(schema) for schema in method["params"]]))
+    chosen = (param for param in params if param.schema.get("kind") == kind)
+    return code(*(f"{param.dest}={json.dumps(param.schema['default'])}" for param in chosen))
+
+
+def differences(methods: list[Json]) -> str:
+    lines = [DIFFERENCES.read_text().partition(MARKER)[0] + MARKER.rstrip()]
+    for kind, (label, meaning) in KINDS.items():
+        lines += ["", f"### {label}", "", meaning, "", "| Method | Parameters |", "|---|---|"]
+        rows = ((method["name"], settings(method, kind)) for method in methods)
+        # Most nvmf methods have only this one, which the page gives once.
+        dull = ("", code('tgt_name="nvmf_tgt"'))
+        lines += [
+            f"| {code(name)} | {accepted} |" for name, accepted in rows if accepted not in dull
+        ]
+    return "\n".join(lines) + "\n"
+
+
 def section(method: Json) -> str:
     older = f" Older name: {code(method['old_name'])}." if "old_name" in method else ""
     blocks = [f"## {method['name']}", f"{method['help']}.{older}"]
@@ -57,14 +91,9 @@ def section(method: Json) -> str:
     if rows:
         heading = ["| Parameter | Type | In rpc.py | Meaning |", "|---|---|---|---|"]
         blocks.append("\n".join(heading + rows))
-    for kind, label in (("tuning", "No effect"), ("unsupported", "Only at the default")):
-        settings = [
-            f"{param.dest}={json.dumps(param.schema['default'])}"
-            for param, _ in params
-            if param.schema.get("kind") == kind
-        ]
-        if settings:
-            blocks.append(f"{label}: {code(*settings)}.")
+    for kind, (label, _) in KINDS.items():
+        if accepted := settings(method, kind):
+            blocks.append(f"{label}: {accepted}.")
     return "\n\n".join(blocks) + "\n"
 
 
@@ -74,6 +103,7 @@ def generate(programs: Sequence[Path | str]) -> dict[Path, str]:
     return {
         SCHEMA: "".join(json.dumps(method, separators=(",", ":")) + "\n" for method in methods),
         REFERENCE: "\n".join([INTRODUCTION, *map(section, methods)]),
+        DIFFERENCES: differences(methods),
     }
 
 
