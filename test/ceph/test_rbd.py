@@ -14,6 +14,8 @@ import pytest
 
 from cluster import POOL, Cluster, running
 from integration.rpc_clients import GYRE, SPDK, client
+from manual import session
+from manual.pages import PAGES
 from nvme_host import Host, Queue, Status, pattern, spec
 from support import BUILD, SANITIZER_REPORT, RpcError, Target, free_port, wait_until
 
@@ -258,3 +260,7 @@ def test_a_frozen_cluster_stops_only_its_own_requests(ceph, start_target, connec
     tgt.rpc("bdev_rbd_delete", name=idle)
     wait_until(lambda: describe(tgt, growing)["num_blocks"] == 9 * MIB // 512, "the late resize")
     assert [bdev["name"] for bdev in tgt.rpc("bdev_get_bdevs")] == [growing, "Ram"]
+
+
+def test_the_manual_page_runs(ceph: Cluster) -> None:
+    session.run(PAGES["ceph.md"], "ceph", CEPH_CONF=str(ceph.conf))

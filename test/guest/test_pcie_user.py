@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from manual.pages import PAGES
+from manual.session import run_in_guest
 from pcie_checks import DRIVE, NAMESPACES, exchange_with_linux
 from ssd import SETUP, Ssd, boot_with_ssds
 from support import program
@@ -37,6 +39,12 @@ def refusal(lab, command):
     status, output = lab.guest.attempt(command)
     assert status == 1, output
     return output
+
+
+def test_the_manual_page_attaches_a_drive(lab):
+    lab.to_linux("main")
+    run_in_guest(PAGES["pcie.md"], lab.guest, "export HUGEMEM=0")
+    lab.guest.run(f"{SETUP} reset")
 
 
 def test_linux_and_gyre_read_what_the_other_wrote(lab):
