@@ -106,9 +106,9 @@ static int disk_register(struct file_disk *disk, struct gyre_error *err)
 	uint64_t blocks;
 	int rc;
 
-	if (derive_uuid)
-		file_uuid(file, &info.uuid);
 	rc = file_blocks(file, args->filename, &blocks, err);
+	if (!rc && derive_uuid)
+		rc = file_uuid(file, args->filename, &info.uuid, err);
 	gyre_blocking_end(token);
 	if (rc || (rc = file_engine_get(disk, err)))
 		return rc;

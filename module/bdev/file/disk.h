@@ -135,7 +135,8 @@ int file_blocks(const struct file *file, const char *path, uint64_t *blocks,
 		struct gyre_error *err);
 
 /* identity.c: blocks. */
-void file_uuid(const struct file *file, struct gyre_uuid *uuid);
+int file_uuid(const struct file *file, const char *path, struct gyre_uuid *uuid,
+	      struct gyre_error *err);
 
 /* blocking.c: these block. The first returns -errno, the second a status. */
 int file_sync(struct file *file);
