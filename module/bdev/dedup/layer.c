@@ -83,7 +83,7 @@ static int plan_store(const struct gyre_layer *layer, struct dedup_superblock *s
 }
 
 static int open_store(struct gyre_layer *layer, struct dedup *dedup, struct dedup_superblock *sb,
-		      struct gyre_error *err)
+		      bool *formats, struct gyre_error *err)
 {
 	const struct dedup_args *args = layer->args;
 	int rc = args->force ? -ENODATA : dedup_superblock_read(layer->base, sb, err);
@@ -98,6 +98,7 @@ static int open_store(struct gyre_layer *layer, struct dedup *dedup, struct dedu
 		return rc;
 	if (!dedup_io_init(dedup))
 		return gyre_fail_nomem(err);
+	*formats = is_new;
 	return is_new ? dedup_store_format(&dedup->store, sb, err)
 		      : dedup_store_load(&dedup->store, sb, err);
 }
@@ -108,12 +109,13 @@ static int dedup_start(struct gyre_layer *layer, struct gyre_bdev_info *info,
 	struct dedup *dedup = calloc(1, sizeof(*dedup));
 	struct dedup_args *args = layer->args;
 	struct dedup_superblock sb;
+	bool formats = false;
 	int rc;
 
 	if (!dedup)
 		return gyre_fail_nomem(err);
 	dedup->home = gyre_bdev_choose_home();
-	rc = open_store(layer, dedup, &sb, err);
+	rc = open_store(layer, dedup, &sb, &formats, err);
 	args->force = false;
 	if (!rc) {
 		info->uuid = sb.uuid;
@@ -128,6 +130,10 @@ static int dedup_start(struct gyre_layer *layer, struct gyre_bdev_info *info,
 		rc = gyre_layer_expose(layer, dedup, info, dedup->store.blocks, NULL, err);
 	}
 	if (rc) {
+		/* Or examine would bring up, at the next start, what this call says it did not
+		 * make. */
+		if (formats)
+			gyre_bdev_erase_head(layer->base, NULL);
 		dedup_free(dedup);
 		return rc;
 	}
