@@ -1,10 +1,7 @@
 /* Lays a job's data out between its bdev's metadata. */
 #include "interleave.h"
 
-#include <gyre/env.h>
 #include <string.h>
-
-#define PAGE 4096
 
 static size_t block_size(const struct job *job)
 {
@@ -18,7 +15,7 @@ static size_t buffer_size(const struct job *job)
 
 static size_t stride(const struct job *job)
 {
-	return (buffer_size(job) + PAGE - 1) / PAGE * PAGE;
+	return bench_whole_pages(buffer_size(job));
 }
 
 int interleave_alloc(struct job *job, struct gyre_error *err)
@@ -27,8 +24,7 @@ int interleave_alloc(struct job *job, struct gyre_error *err)
 
 	if (!job->format.interleaved || (!bench->read_buffers && !bench->write_buffers))
 		return 0;
-	job->interleaved = gyre_dma_alloc(2 * stride(job) * bench->workload.depth, PAGE,
-					  gyre_cpu_node(bench->cpu));
+	job->interleaved = bench_job_alloc(bench, 2 * stride(job) * bench->workload.depth);
 	if (!job->interleaved)
 		return gyre_fail_nomem(err);
 	for (uint32_t i = 0; bench->write_buffers && i < bench->workload.depth; i++)

@@ -1,6 +1,7 @@
 /* bdevperf: measures or verifies bdevs, from the command line or when perform_tests asks. */
 #include "bdevperf.h"
 #include "common/app.h"
+#include "common/front_ends.h"
 
 #include <gyre/control.h>
 #include <stdio.h>
@@ -138,7 +139,7 @@ int main(int argc, char **argv)
 		app_usage_error("%s", err.message);
 
 	app_settings.rpc_optional = !wait_for_tests;
-	app_settings.skip_sections = "nvmf,iscsi,vhost_blk,vhost_scsi";
+	app_settings.skip_sections = CONFIG_FRONT_ENDS;
 	rc = app_start(&err);
 	if (!rc)
 		rc = wait_for_tests ? serve_tests(&err) : test_once(&err);

@@ -1,5 +1,6 @@
 /* blob_tool: picks a command, and brings up as much of the device as that needs. */
 #include "common/app.h"
+#include "common/front_ends.h"
 #include "tool.h"
 
 #include <fcntl.h>
@@ -148,7 +149,7 @@ static int run_on_base(struct gyre_error *err)
 static int run(const char *device, struct gyre_error *err)
 {
 	const struct gyre_config_options only_bdevs = { .size = sizeof(only_bdevs),
-							.skip = "nvmf,iscsi,vhost_blk,vhost_scsi" };
+							.skip = CONFIG_FRONT_ENDS };
 	const struct gyre_bdev_examiner claimer = { sizeof(claimer), .appeared = claim_first };
 	/* Examine would load a volume store, and might write to it. */
 	int rc = gyre_rpc_call("bdev_set_options", "{\"bdev_auto_examine\": false}", NULL, err);

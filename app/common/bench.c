@@ -10,8 +10,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#define PAGE 4096
-
 struct bench_settings bench_settings = { .workload.read_percent = WORKLOAD_NO_MIX };
 
 static int parse_mix(const char *text, void *variable, struct gyre_error *err)
@@ -77,16 +75,28 @@ uint64_t bench_patience(void)
 	return app_stop_requested() ? 2 * GYRE_NS_PER_SEC : GYRE_DRAIN_TIMEOUT;
 }
 
+#define PAGE 4096
+
+size_t bench_whole_pages(size_t size)
+{
+	return GYRE_DIV_UP(size, PAGE) * PAGE;
+}
+
+void *bench_job_alloc(const struct bench_job *job, size_t size)
+{
+	return gyre_dma_alloc(size, PAGE, gyre_cpu_node(job->cpu));
+}
+
 static size_t buffer_stride(const struct bench_job *job)
 {
-	return ((size_t)job->workload.io_size + PAGE - 1) & ~(size_t)(PAGE - 1);
+	return bench_whole_pages(job->workload.io_size);
 }
 
 static int buffers_alloc(struct bench_job *job, char **buffers, struct gyre_error *err)
 {
 	size_t size = buffer_stride(job) * job->workload.depth;
 
-	*buffers = gyre_dma_alloc(size, PAGE, gyre_cpu_node(job->cpu));
+	*buffers = bench_job_alloc(job, size);
 	if (!*buffers)
 		return gyre_fail(
 			err, -ENOMEM,

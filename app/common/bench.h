@@ -68,4 +68,8 @@ void bench_job_fail_io(struct bench_job *job, const char *operation, uint64_t bl
 /* Likewise for I/Os that it has stopped waiting for. */
 void bench_job_fail_stuck(struct bench_job *job, uint32_t stuck, uint64_t waited);
 
+/* Each buffer starts on a page, as direct I/O and PRPs like. gyre_dma_free frees the memory. */
+size_t bench_whole_pages(size_t size);
+void *bench_job_alloc(const struct bench_job *job, size_t size);
+
 #endif

@@ -28,9 +28,9 @@ const struct app_option nvme_key_options[] = {
 		   .parse = parse_key),
 	APP_OPTION("-S --default-sock-impl", "NAME", &sock_impl, "ssl insists on --psk-path",
 		   .choices = GYRE_CHOICES("posix", "uring", "ssl")),
-	APP_OPTION("--tls-version", "0|13", &tls_version, "has no effect: TLS is always 1.3",
+	APP_OPTION("--tls-version", "0|13", &tls_version, "no effect: TLS is always 1.3",
 		   .choices = GYRE_CHOICES("0", "13")),
-	APP_OPTION("--disable-ktls", NULL, NULL, "has no effect: the kernel never does the TLS"),
+	APP_OPTION("--disable-ktls", NULL, NULL, "no effect: the kernel never does the TLS"),
 	{ 0 },
 };
 

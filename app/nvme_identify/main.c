@@ -16,7 +16,7 @@ static const struct app_option options[] = {
 		   "what to describe. Without subnqn, all that discovery lists"),
 	NVME_NO_IOMMU_OPTION,
 	APP_OPTION("--no-huge", NULL, &env.no_hugepages, "leave reserved hugepages alone"),
-	APP_OPTION("-d -s", "MB", NULL, "has no effect: memory grows as needed"),
+	APP_OPTION("-d -s", "MB", NULL, "no effect: memory grows as needed"),
 	{ 0 },
 };
 

@@ -40,7 +40,7 @@ static const struct app_option options[] = {
 	APP_OPTION("-k --keepalive", "MS", &nvme_options.keep_alive_ms,
 		   "keep-alive timeout; 0 turns it off"),
 	APP_OPTION("--no-huge", NULL, &env.no_hugepages, "leave reserved hugepages alone"),
-	APP_OPTION("-s --hugemem-size", "MB", NULL, "has no effect: memory grows as needed"),
+	APP_OPTION("-s --hugemem-size", "MB", NULL, "no effect: memory grows as needed"),
 	APP_OPTION("-e --metadata", "FORMAT", &flags.protection,
 		   "protection information, as PRACT=0,PRCHK=GUARD|REFTAG|APPTAG",
 		   .parse = protection_parse),

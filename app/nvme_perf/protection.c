@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PAGE 4096
-
 static int parse_checks(char *list, uint8_t *bits, struct gyre_error *err)
 {
 	for (const char *word; (word = strtok_r(list, "|", &list));) {
@@ -64,9 +62,9 @@ int protection_init(struct protection *protection, const struct gyre_nvme_ns *ns
 	protection->length = (size_t)protection->blocks *
 			     (protection->format.md_size +
 			      (ns->separate_metadata ? 0 : protection->format.data_size));
-	protection->stride = (GYRE_MAX(protection->length, 1) + PAGE - 1) / PAGE * PAGE;
+	protection->stride = bench_whole_pages(GYRE_MAX(protection->length, 1));
 	size = 2 * protection->stride * job->bench.workload.depth;
-	protection->memory = gyre_dma_alloc(size, PAGE, gyre_cpu_node(job->bench.cpu));
+	protection->memory = bench_job_alloc(&job->bench, size);
 	if (!protection->memory)
 		return gyre_fail(err, -ENOMEM, "no memory for %zu MiB of blocks with metadata",
 				 size >> 20);

@@ -1,12 +1,11 @@
 /* Starts the block layer for the first job, hands out its cores, and stops it when fio exits. */
 #include "runtime.h"
+#include "common/front_ends.h"
 #include "env/cpu.h"
 
 #include <gyre/control.h>
 #include <gyre/log.h>
 #include <gyre/rpc.h>
-
-#define SKIPPED_SECTIONS "nvmf,iscsi,vhost_blk,vhost_scsi"
 
 /* Not the control lock, which a load drops while it waits. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,7 +55,7 @@ static void stop(void)
 static int start(const struct thread_data *td, const char *config, struct gyre_error *err)
 {
 	struct gyre_reactor_options reactors = { .size = sizeof(reactors) };
-	struct gyre_config_options options = { .size = sizeof(options), .skip = SKIPPED_SECTIONS };
+	struct gyre_config_options options = { .size = sizeof(options), .skip = CONFIG_FRONT_ENDS };
 	int rc;
 
 	if (tnumber_to_td(td->thread_number - 1) != td)
@@ -89,7 +88,7 @@ static int serve(const char *address, struct gyre_error *err)
 {
 	struct gyre_rpc_server_options options = { .size = sizeof(options),
 						   .address = address,
-						   .skip = SKIPPED_SECTIONS };
+						   .skip = CONFIG_FRONT_ENDS };
 
 	return gyre_rpc_server_create(&options, &server, err) ?: gyre_rpc_server_start(server, err);
 }
