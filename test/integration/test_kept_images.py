@@ -5,7 +5,7 @@ import lzma
 import pytest
 
 from nvme_host import spec
-from stores import add_file
+from stores import add_file, refusal
 from support import ROOT, wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
@@ -66,3 +66,10 @@ def test_a_write_log_of_version_1(tgt, host, tmp_path):
     wait_until(lambda: not tgt.rpc("bdev_wlog_get_stats", name="Log")["used_bytes"], "the drain")
     base = (tmp_path / "Base").read_bytes()
     assert all(base[n * PAGE :][:PAGE] == page(text) for n, text in pages.items())
+
+
+def test_a_write_log_of_version_1_knows_what_it_drained(tgt, tmp_path):
+    (tmp_path / "Base").write_bytes((page("") + page("changed")).ljust(4 << 20, b"\0"))
+    add_file(tgt, tmp_path / "Base", uuid=device_uuid(0))
+    log = {"name": "Log", "base_bdev_name": "Base", "log_path": str(unpack("wlog-1.img", tmp_path))}
+    assert "has changed at byte 4096" in refusal(tgt, "bdev_wlog_create", **log).message

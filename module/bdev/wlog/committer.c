@@ -11,6 +11,8 @@ static void commit_done(struct gyre_work *work)
 	struct committer *committer = &wlog->committer;
 
 	committer->busy = false;
+	if (committer->forgets || committer->result)
+		committer->must_forget = false;
 	if (committer->result) {
 		gyre_log(GYRE_LOG_ERROR,
 			 "cannot sync write log \"%s\" (%s); writes fail until it is created again",
@@ -30,6 +32,15 @@ static void commit_done(struct gyre_work *work)
 	drain_advance(wlog);
 }
 
+static int persist(const struct wlog *wlog)
+{
+	const struct committer *committer = &wlog->committer;
+	int rc = committer->forgets ? witness_forget(&wlog->log)
+				    : witness_note(&wlog->log, committer->passed);
+
+	return rc ? rc : logfile_commit(&wlog->log, committer->from, committer->span);
+}
+
 static void *commit_thread(void *arg)
 {
 	struct wlog *wlog = arg;
@@ -40,7 +51,7 @@ static void *commit_thread(void *arg)
 			;
 		if (committer->stopping)
 			return NULL;
-		committer->result = logfile_commit(&wlog->log, committer->from, committer->span);
+		committer->result = persist(wlog);
 		gyre_send(wlog->home, &committer->done);
 	}
 }
@@ -53,13 +64,15 @@ static void commit(struct gyre_work *work)
 
 	committer->from = wlog->committed;
 	committer->span = (struct span){ .tail = wlog->drained, .head = wlog->ring.head };
+	committer->passed = (struct span){ .tail = wlog->ring.tail, .head = wlog->drained };
+	committer->forgets = committer->must_forget;
 	committer->covered = committer->appended;
 	committer->appended.head = NULL;
 	if (committer->has_thread) {
 		sem_post(&committer->wake);
 		return;
 	}
-	committer->result = logfile_commit(&wlog->log, committer->from, committer->span);
+	committer->result = persist(wlog);
 	commit_done(&committer->done);
 }
 
@@ -74,8 +87,8 @@ void committer_kick(struct wlog *wlog)
 		wlog->seen_tail = wlog->ring.tail;
 		gyre_control_notify();
 	}
-	if (committer->busy ||
-	    (wlog->committed == wlog->ring.head && wlog->drained == wlog->ring.tail))
+	if (committer->busy || (wlog->committed == wlog->ring.head &&
+				wlog->drained == wlog->ring.tail && !committer->must_forget))
 		return;
 	committer->busy = true;
 	gyre_defer(&committer->run);

@@ -106,7 +106,7 @@ static void write_run(struct wlog *wlog)
 {
 	struct drain *drain = &wlog->drain;
 	const struct record *record = logfile_record(&wlog->log, drain->position);
-	uint32_t blocks = record->bytes / wlog->block_size, first = drain->block;
+	uint32_t blocks = record->bytes / wlog->log.block_size, first = drain->block;
 
 	while (drain->block < blocks && is_newest(wlog, record, drain->block))
 		drain->block++;
@@ -121,7 +121,7 @@ static void write_run(struct wlog *wlog)
 						      .iovcnt = 1 };
 		leg->iov.iov_base =
 			logfile_record(&wlog->log, wlog_sector(wlog, drain->position, first));
-		leg->iov.iov_len = leg->io.blocks * wlog->block_size;
+		leg->iov.iov_len = leg->io.blocks * wlog->log.block_size;
 		gyre_bdev_submit(wlog->base, &leg->io);
 	}
 	if (++drain->block >= blocks) {
@@ -176,6 +176,26 @@ static void retire(struct wlog *wlog)
 	wlog_resume_reads(wlog);
 }
 
+static bool group_clears_head(const struct wlog *wlog)
+{
+	for (struct gyre_work *at = wlog->drain.group.head; at; at = at->next)
+		if (gyre_container_of(at, struct gyre_bdev_request, work)->cursor *
+			    wlog->log.block_size <
+		    WITNESSED_BYTES)
+			return true;
+	return false;
+}
+
+/* The tail stands still, so no commit but the one asked for here changes the witness. */
+static bool awaits_forgetting(struct wlog *wlog)
+{
+	if (!wlog->committer.must_forget && group_clears_head(wlog) && witness_exists(&wlog->log)) {
+		wlog->committer.must_forget = true;
+		committer_kick(wlog);
+	}
+	return wlog->committer.must_forget;
+}
+
 /* A replay would undo a clear, so the tail mark must be past every earlier write before it runs. */
 void drain_advance(struct wlog *wlog)
 {
@@ -197,7 +217,7 @@ void drain_advance(struct wlog *wlog)
 	if (drain->group.head) {
 		if (wlog->drained < drain->clear_at)
 			begin_batch(wlog, DRAIN_RECORDS, drain->clear_at);
-		else if (wlog->ring.tail == drain->clear_at)
+		else if (wlog->ring.tail == drain->clear_at && !awaits_forgetting(wlog))
 			begin_batch(wlog, DRAIN_CLEARS, drain->clear_at);
 	} else if (wlog->drained < drain->urgent ||
 		   wlog->committed - wlog->drained >= batch_size(wlog)) {

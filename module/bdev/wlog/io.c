@@ -35,7 +35,7 @@ uint64_t wlog_index(struct wlog *wlog, uint64_t from, uint64_t to,
 	for (; from < to; from = logfile_next(&wlog->log, from)) {
 		const struct record *record = logfile_record(&wlog->log, from);
 
-		for (uint32_t block = 0; block < record->bytes / wlog->block_size; block++)
+		for (uint32_t block = 0; block < record->bytes / wlog->log.block_size; block++)
 			apply(&wlog->index, record->lba + block, wlog_sector(wlog, from, block));
 		count += !!record->bytes;
 	}
@@ -51,8 +51,8 @@ static uint64_t overlay(const struct wlog *wlog, const struct gyre_bdev_request 
 		uint32_t sector = index_find(&wlog->index, request->cursor + i);
 
 		if (sector)
-			memcpy((char *)request->iov->iov_base + i * wlog->block_size,
-			       logfile_record(&wlog->log, sector), wlog->block_size);
+			memcpy((char *)request->iov->iov_base + i * wlog->log.block_size,
+			       logfile_record(&wlog->log, sector), wlog->log.block_size);
 		found += !!sector;
 	}
 	return found;
@@ -112,7 +112,7 @@ void wlog_resume_writes(struct wlog *wlog)
 		wlog_complete_all(&wlog->stalled, GYRE_STATUS_WRITE_FAULT);
 	while (wlog->stalled.head) {
 		const struct gyre_bdev_request *request = request_of(wlog->stalled.head);
-		uint32_t bytes = request->blocks * wlog->block_size;
+		uint32_t bytes = request->blocks * wlog->log.block_size;
 
 		if (!logfile_append(&wlog->log, &wlog->ring, request->cursor,
 				    request->iov->iov_base, bytes))

@@ -30,8 +30,7 @@ static void close_log(struct wlog *wlog)
 	free(wlog);
 }
 
-/* A base that fails does not keep it alive: the log has the writes, and the next start replays
- * them. */
+/* A base that fails does not keep it alive: the log has the writes for the next start. */
 static int wlog_destroy(void *device, struct gyre_error *err)
 {
 	struct wlog *wlog = device;
@@ -75,7 +74,7 @@ static int check_base(const struct gyre_bdev_info *info, struct gyre_error *err)
 /* Replay is only this: the index learns of the records, and they drain like any others. */
 static int replay(struct wlog *wlog, struct gyre_error *err)
 {
-	if (!index_init(&wlog->index, wlog->log.sectors, wlog->block_size / SECTOR))
+	if (!index_init(&wlog->index, wlog->log.sectors, wlog->log.block_size / SECTOR))
 		return gyre_fail_nomem(err);
 	wlog->seen_tail = wlog->drained = wlog->ring.tail;
 	wlog->committed = wlog->ring.head;
@@ -99,7 +98,7 @@ static int run(struct wlog *wlog, struct gyre_layer *layer, struct gyre_bdev_inf
 	info->ops &= ~(GYRE_BDEV_OP_BIT(GYRE_BDEV_COMPARE) | GYRE_BDEV_OP_BIT(GYRE_BDEV_FLUSH));
 	info->volatile_cache = false;
 	info->max_segments = 1;
-	info->max_transfer = MAX_RECORD / wlog->block_size;
+	info->max_transfer = MAX_RECORD / wlog->log.block_size;
 	rc = gyre_layer_expose(layer, wlog, info, gyre_bdev_blocks(gyre_bdev_of(wlog->base)), NULL,
 			       err);
 	/* Only now, so that a failure finds nothing under way. */
@@ -110,20 +109,18 @@ static int run(struct wlog *wlog, struct gyre_layer *layer, struct gyre_bdev_inf
 static int wlog_start(struct gyre_layer *layer, struct gyre_bdev_info *info, struct gyre_error *err)
 {
 	struct wlog_args *args = layer->args;
-	const struct gyre_bdev *base = gyre_bdev_of(layer->base);
-	int rc = check_base(gyre_bdev_get_info(base), err);
+	int rc = check_base(gyre_bdev_get_info(gyre_bdev_of(layer->base)), err);
 	struct wlog *wlog = rc ? NULL : calloc(1, sizeof(*wlog));
 	const struct log_options options = args->log;
 	unsigned int token;
 
-	args->log.force = false;
+	args->log.force = args->log.replay_anyway = false;
 	if (!wlog)
 		return rc ? rc : gyre_fail_nomem(err);
 	wlog->base = layer->base;
-	wlog->block_size = info->block_size;
 	wlog->home = gyre_bdev_choose_home();
 	token = gyre_blocking_begin();
-	rc = logfile_open(&wlog->log, &options, base, &wlog->ring, err);
+	rc = logfile_open(&wlog->log, &options, layer->base, &wlog->ring, err);
 	gyre_blocking_end(token);
 	if (rc) {
 		free(wlog);
@@ -136,8 +133,7 @@ static int wlog_start(struct gyre_layer *layer, struct gyre_bdev_info *info, str
 			"of the machine",
 			options.path);
 
-	/* From now on a log that has gone may mean lost writes, unless the base forgets them too.
-	 */
+	/* From now on a missing log may mean lost writes, unless the base forgets them too. */
 	args->log.size_mib = wlog->log.medium.size >> 20;
 	args->log.must_exist = !info->fleeting;
 	args->log.replace_foreign = false;
@@ -156,9 +152,13 @@ static void wlog_save(const struct gyre_layer *layer, struct gyre_json_writer *w
 {
 	struct wlog_args args = *(const struct wlog_args *)layer->args;
 
-	if (gyre_rpc_saves_state(writer) && layer->bdev &&
-	    gyre_bdev_get_info(layer->bdev)->fleeting)
-		args.log.replace_foreign = true;
+	args.log.replay_anyway = false;
+	if (layer->bdev) {
+		bool fleeting = gyre_bdev_get_info(layer->bdev)->fleeting;
+
+		args.log.must_exist = !fleeting;
+		args.log.replace_foreign = fleeting && gyre_rpc_saves_state(writer);
+	}
 	gyre_rpc_save_call(writer, wlog_type.method, &args);
 }
 

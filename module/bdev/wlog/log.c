@@ -8,8 +8,6 @@
 
 #include <string.h>
 
-#define COPY_SPACING (RING_OFFSET / 2)
-
 enum mark {
 	MARK_HEAD,
 	MARK_TAIL
@@ -120,17 +118,17 @@ static bool read_mark(const struct log *log, enum mark mark, uint64_t *position)
 	return found;
 }
 
-static bool is_valid(const struct log *log, uint64_t position, uint32_t block_size)
+static bool is_valid(const struct log *log, uint64_t position)
 {
 	const struct record *record = logfile_record(log, position);
 
 	return record->position == position % period(log) && record->bytes <= MAX_RECORD &&
-	       !(record->bytes % block_size) &&
+	       !(record->bytes % log->block_size) &&
 	       position % log->sectors + record->bytes / SECTOR < log->sectors &&
 	       record->crc == record_crc(record);
 }
 
-const char *logfile_scan(const struct log *log, uint32_t block_size, struct span *span)
+const char *logfile_scan(const struct log *log, struct span *span)
 {
 	uint64_t position;
 
@@ -142,7 +140,7 @@ const char *logfile_scan(const struct log *log, uint32_t block_size, struct span
 	if (span->head - span->tail > log->sectors)
 		return "its marks";
 	for (position = span->tail; position < span->head; position = logfile_next(log, position))
-		if (!is_valid(log, position, block_size))
+		if (!is_valid(log, position))
 			return "a record of an acknowledged write";
 	return position == span->head ? NULL : "its last record";
 }

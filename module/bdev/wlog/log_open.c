@@ -28,7 +28,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-
 
 static size_t copy_offset(unsigned int copy)
 {
-	return copy * RING_OFFSET / 2;
+	return copy * COPY_SPACING;
 }
 
 /* -ENODATA if the file has none. The file is not loaded yet, since it may be anything. */
@@ -94,16 +94,21 @@ static int judge(const struct medium *medium, const struct log_options *options,
 		return check_blank(medium, err) ?: -ENODATA;
 	if (rc)
 		return rc;
-	if (memcmp(&sb->base_uuid, &base->uuid, sizeof(base->uuid)) != 0 ||
-	    sb->block_size != base->block_size)
+	if (memcmp(&sb->base_uuid, &base->uuid, sizeof(base->uuid)) != 0)
 		return options->replace_foreign
 			       ? -ENODATA
 			       : gyre_fail(
 					 err, -EEXIST,
-					 "write log \"%s\" belongs to another device, with uuid %s "
-					 "and block_size %u, not to bdev \"%s\"; " CURE,
+					 "write log \"%s\" belongs to another device, with uuid %s, "
+					 "not to bdev \"%s\"; " CURE,
 					 medium->path, gyre_uuid_format(&sb->base_uuid, text),
-					 sb->block_size, base->name);
+					 base->name);
+	if (sb->block_size != base->block_size)
+		return gyre_fail(
+			err, -EEXIST,
+			"write log \"%s\" is for blocks of %u bytes, and bdev \"%s\" now has %u; "
+			"give the bdev its old block size, or " CURE,
+			medium->path, sb->block_size, base->name, base->block_size);
 	if (options->size_mib && options->size_mib != sb->size_mib)
 		return gyre_fail(
 			err, -EEXIST,
@@ -121,7 +126,7 @@ static int check_records(const struct log *log, const struct gyre_bdev *base, st
 			 struct gyre_error *err)
 {
 	const struct gyre_bdev_info *info = gyre_bdev_get_info(base);
-	const char *damage = logfile_scan(log, info->block_size, span);
+	const char *damage = logfile_scan(log, span);
 	uint64_t blocks = gyre_bdev_blocks(base);
 
 	if (damage)
@@ -146,9 +151,9 @@ static int check_records(const struct log *log, const struct gyre_bdev *base, st
  * that were read may not be durable yet.
  */
 static int write_front(const struct log *log, const struct log_superblock *sb, struct span span,
-		       struct gyre_error *err)
+		       bool keeps_witness, struct gyre_error *err)
 {
-	int rc = 0;
+	int rc = keeps_witness || !witness_exists(log) ? 0 : witness_forget(log);
 
 	for (unsigned int copy = 0; !rc && copy < 2; copy++) {
 		memcpy(log->medium.image + copy_offset(copy), sb, sizeof(*sb));
@@ -162,13 +167,13 @@ static int write_front(const struct log *log, const struct log_superblock *sb, s
 	return 0;
 }
 
-static int load(struct log *log, const struct log_options *options, const struct gyre_bdev *base,
+static int load(struct log *log, const struct log_options *options, struct gyre_bdev_handle *base,
 		struct span *span, struct gyre_error *err)
 {
-	const struct gyre_bdev_info *info = gyre_bdev_get_info(base);
+	const struct gyre_bdev_info *info = gyre_bdev_get_info(gyre_bdev_of(base));
 	struct log_superblock sb;
 	int rc = options->force ? -ENODATA : judge(&log->medium, options, info, &sb, err);
-	bool is_new = rc == -ENODATA;
+	bool is_new = rc == -ENODATA, checks_base;
 
 	if (is_new) {
 		sb = (struct log_superblock){ .base_uuid = info->uuid,
@@ -180,13 +185,18 @@ static int load(struct log *log, const struct log_options *options, const struct
 	}
 	rc = medium_load(&log->medium, is_new ? (size_t)sb.size_mib * MIB : 0, err);
 	log->sectors = (log->medium.size - RING_OFFSET) / SECTOR;
+	log->block_size = info->block_size;
 	*span = (struct span){ 0 };
 	if (!rc && !is_new)
-		rc = check_records(log, base, span, err);
-	return rc ? rc : write_front(log, &sb, *span, err);
+		rc = check_records(log, gyre_bdev_of(base), span, err);
+	/* With nothing to replay, the base may rightly have been used by itself. */
+	checks_base = span->tail < span->head && !options->replay_anyway && !info->fleeting;
+	if (!rc && checks_base)
+		rc = witness_check(log, *span, base, err);
+	return rc ? rc : write_front(log, &sb, *span, checks_base, err);
 }
 
-int logfile_open(struct log *log, const struct log_options *options, const struct gyre_bdev *base,
+int logfile_open(struct log *log, const struct log_options *options, struct gyre_bdev_handle *base,
 		 struct span *span, struct gyre_error *err)
 {
 	int rc = medium_open(&log->medium, options->path, options->force || !options->must_exist,
@@ -197,7 +207,7 @@ int logfile_open(struct log *log, const struct log_options *options, const struc
 			err, rc,
 			"write log \"%s\" is missing, and bdev \"%s\" may lack writes that it "
 			"held; to go on without them, create it without must_exist",
-			options->path, gyre_bdev_get_info(base)->name);
+			options->path, gyre_bdev_get_info(gyre_bdev_of(base))->name);
 	if (!rc)
 		rc = load(log, options, base, span, err);
 	if (!rc)

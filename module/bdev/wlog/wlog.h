@@ -40,7 +40,8 @@ struct committer {
 	struct gyre_work run, done;
 	bool busy;
 	uint64_t from;
-	struct span span;
+	struct span span, passed;  /* what the marks will cover, and what the tail leaves */
+	bool must_forget, forgets; /* the witness: some commit, and this one */
 	int result;
 	bool broken; /* for good: nobody knows what a failed sync kept */
 	struct gyre_work_queue appended, covered; /* writes: for the next commit, and in this one */
@@ -70,8 +71,7 @@ struct drain {
 	uint64_t urgent;     /* what lies before this does not wait for a batch to fill */
 	struct gyre_timer *timer;
 
-	/* Unmaps and write-zeroes are not logged: a group of them runs once the tail is at
-	 * clear_at. */
+	/* Unmaps and write-zeroes are not logged: a group runs once the tail is at clear_at. */
 	struct gyre_work_queue clears, group, cleared;
 	uint64_t clear_at;
 
@@ -86,7 +86,6 @@ struct wlog_counts {
 
 struct wlog {
 	struct gyre_bdev_handle *base;
-	uint32_t block_size;
 	unsigned int home;
 	struct log log;
 	struct block_index index;

@@ -20,6 +20,9 @@ const struct gyre_param wlog_params[] = {
 		   .name = "must_exist"),
 	GYRE_PARAM(struct wlog_args, log.replace_foreign, "?",
 		   "Discard the log if it belongs to another device", .name = "replace_foreign"),
+	GYRE_PARAM(struct wlog_args, log.replay_anyway, "?",
+		   "Replay the log even if the base has been written without it",
+		   .name = "replay_anyway"),
 	{ 0 },
 };
 
@@ -35,8 +38,7 @@ static int rpc_create(struct gyre_call *call, void *arg, struct gyre_error *err)
 	return rc;
 }
 
-/* A config file makes it first: it then claims its base before examine can read stale data there.
- */
+/* A config file makes it first, so that it claims its base before examine sees stale data. */
 GYRE_METHOD(bdev_wlog_create, rpc_create, wlog_params,
 	    "Creates a bdev whose writes complete in a fast log, and drain to the base later",
 	    .print = GYRE_PRINT_TEXT, .stage = GYRE_STAGE_OPTIONS);
