@@ -52,7 +52,7 @@ static void entry_set(struct gyre_blob *blob, uint32_t index, uint32_t entry)
 
 	do
 		old = blob->table->entries[index];
-	while (!entry_replace(blob, index, old, entry));
+	while (old != entry && !entry_replace(blob, index, old, entry));
 	if (is_cluster(old) && (old & ~ENTRY_NEW) != entry)
 		space_retire(blob->store, old & ~ENTRY_NEW);
 }
@@ -264,8 +264,14 @@ static const char *apply_delete(struct gyre_blob *blob)
 	return NULL;
 }
 
-static const char *apply(struct gyre_blob_store *store, struct batch *batch, const void *record,
-			 size_t left)
+/* These pass over a whole table. A commit has at most one, and no two commits share a page. */
+static bool is_costly(const struct gyre_blob *blob, const struct record *head)
+{
+	return head->type == RECORD_SNAPSHOT || head->type == RECORD_DETACH ||
+	       (head->type == RECORD_SHAPE && resizes(blob, (const struct shape_record *)head));
+}
+
+static const char *apply(struct gyre_blob_store *store, struct batch *batch, size_t at)
 {
 	static const uint16_t sizes[] = {
 		[RECORD_CREATE] = sizeof(struct create_record),
@@ -276,7 +282,9 @@ static const char *apply(struct gyre_blob_store *store, struct batch *batch, con
 		[RECORD_DETACH] = sizeof(struct record),
 		[RECORD_DELETE] = sizeof(struct record),
 	};
+	const void *record = batch->bytes + at;
 	const struct record *head = record;
+	size_t left = batch->size - at;
 	struct gyre_blob *blob;
 
 	if (left < sizeof(*head) || head->type >= GYRE_ARRAY_SIZE(sizes) || head->size > left ||
@@ -288,6 +296,11 @@ static const char *apply(struct gyre_blob_store *store, struct batch *batch, con
 	blob = blob_by_id(store, head->blob);
 	if (!blob)
 		return "is for a blob that does not exist";
+	if (is_costly(blob, head)) {
+		if (at < batch->next_costly)
+			return "is the second in its page to resize, snapshot or detach";
+		batch->next_costly = (at / PAGE + 1) * PAGE;
+	}
 	switch (head->type) {
 	case RECORD_SHAPE:
 		return apply_shape(blob, batch, record);
@@ -313,7 +326,11 @@ int records_apply(struct gyre_blob_store *store, struct batch *batch, struct gyr
 			at = (at / PAGE + 1) * PAGE;
 			continue;
 		}
-		fault = apply(store, batch, bytes, batch->size - at);
+		fault = apply(store, batch, at);
+		/* Before memory runs out. A store that has grown once had up to a log's worth more.
+		 */
+		if (!fault && !store->live && log_room(store) < -(int64_t)store->root.log_size)
+			fault = "makes far more than a checkpoint can hold";
 		if (fault == no_memory)
 			return gyre_fail_nomem(err);
 		if (fault)

@@ -19,9 +19,10 @@
 
 #define ENTRY_NEW   (1u << 31) /* with a cluster: no commit holds it yet */
 #define CHUNK	    1024       /* the entries that share a mark of having been used */
+#define STRETCH	    (1u << 20) /* likewise, for passing over many chunks at once */
 #define STOCK_SLOTS 4096
 
-/* It takes memory only where it has been used. A mark for each chunk follows the entries. */
+/* It takes memory only where it has been used. Marks for its chunks and stretches follow. */
 struct table {
 	uint32_t clusters;
 	_Atomic uint32_t entries[];
@@ -56,7 +57,8 @@ struct gyre_blob {
 struct batch {
 	char *bytes;
 	size_t size, capacity, last;
-	uint64_t mapped; /* entries that its maps set */
+	uint64_t mapped;    /* entries that its maps set */
+	size_t next_costly; /* while it is applied: where the next costly record may start */
 	void *first_spare, *last_spare;
 	bool failed; /* for want of memory */
 };
@@ -224,10 +226,16 @@ void blob_skip_parent(struct gyre_blob *blob);
 
 /* layout.c */
 uint64_t base_bytes(const struct gyre_bdev_handle *base);
-uint32_t base_count_layers(const struct gyre_bdev_handle *base);
 int label_set(char *label, size_t most, const char *what, const char *text, struct gyre_error *err);
 int root_plan(struct root *root, const struct gyre_bdev_handle *base,
 	      const struct gyre_blob_store_options *options, struct gyre_error *err);
+
+/* footing.c */
+void footing_record(struct root *root, const struct gyre_bdev_handle *base);
+int footing_check(const struct root *root, const struct gyre_bdev_handle *base,
+		  struct gyre_error *err);
+/* Says on the device itself whether a write log may be ahead of it. Nothing else may commit. */
+int footing_mark_logs(struct gyre_blob_store *store, bool in_use, struct gyre_error *err);
 
 /* root.c */
 int root_read(struct gyre_bdev_handle *base, const char *type, struct root *root, int *stale_copy,

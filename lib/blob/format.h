@@ -28,8 +28,10 @@ struct root {
 	char type[GYRE_BLOB_TYPE_MAX + 1];
 	char name[GYRE_BLOB_STORE_NAME_MAX + 1];
 	char top_layer[16];
-	uint32_t layers; /* that it was made through, and is not written without */
-	uint8_t reserved[PAGE - 164];
+	uint32_t layers;     /* that it was made through, and is not written without */
+	uint32_t block_size; /* 0 if any will do */
+	uint32_t logs; /* write logs that it is in use through, if those are not among the layers */
+	uint8_t reserved[PAGE - 172];
 };
 _Static_assert(sizeof(struct root) == PAGE, "a root is a page");
 

@@ -3,7 +3,6 @@
 #include "blob/core.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define DEFAULT_CLUSTER_SIZE (4u << 20)
 /* A log has this much for each cluster, but no more than its share of a small one. */
@@ -27,23 +26,6 @@ int label_set(char *label, size_t most, const char *what, const char *text, stru
 	memset(label, 0, most + 1);
 	memcpy(label, text ? text : "", size);
 	return 0;
-}
-
-/*
- * What lies under a layer may show the store's root too: one member of a mirror, a device that a
- * write log has yet to be replayed to, or a split's whole disk. So the root notes how many such
- * layers it was made through, and a store is not written with fewer.
- */
-uint32_t base_count_layers(const struct gyre_bdev_handle *base)
-{
-	uint32_t count = 0;
-
-	for (const struct gyre_bdev *bdev = gyre_bdev_of(base); bdev; bdev = bdev->bases[0]) {
-		if (gyre_blob_of(bdev) || !strcmp(bdev->driver.name, "dedup"))
-			break;
-		count += bdev->layer || !strcmp(bdev->driver.name, "raid");
-	}
-	return count;
 }
 
 static int plan_layout(struct root *root, const struct gyre_bdev_handle *base, uint32_t percent,
@@ -92,13 +74,10 @@ int root_plan(struct root *root, const struct gyre_bdev_handle *base,
 				 size, MIN_CLUSTER_SIZE, MAX_CLUSTER_SIZE);
 	*root = (struct root){ .cluster_size = size };
 	gyre_uuid_generate(&root->uuid);
-	root->layers = base_count_layers(base);
-	if (root->layers)
-		snprintf(root->top_layer, sizeof(root->top_layer), "%s",
-			 gyre_bdev_of(base)->driver.name);
 	if ((rc = label_set(root->type, GYRE_BLOB_TYPE_MAX, "type", options->type, err)) ||
 	    (rc = label_set(root->name, GYRE_BLOB_STORE_NAME_MAX, "name", options->name, err)))
 		return rc;
+	footing_record(root, base);
 	return plan_layout(root, base, options->metadata_percent ? options->metadata_percent : 100,
 			   err);
 }

@@ -121,15 +121,8 @@ int gyre_blob_store_load(struct gyre_bdev_handle *base, const char *type,
 	int stale_copy, rc;
 
 	if ((rc = root_read(base, type, &root, &stale_copy, &damaged, err)) ||
-	    (rc = check_base(base, err)))
-		return rc;
-	if (base->options.write && base_count_layers(base) < root.layers)
-		return gyre_fail(
-			err, -ENXIO,
-			"the blobstore on bdev \"%s\" was made through a %s bdev; create that over it again, or else a passthru bdev in place of each of its %u layers",
-			base_name(base), root.top_layer, root.layers);
-	rc = store_create(base, &root, &store, err);
-	if (rc)
+	    (rc = check_base(base, err)) || (rc = footing_check(&root, base, err)) ||
+	    (rc = store_create(base, &root, &store, err)))
 		return rc;
 
 	store->damaged_copies = damaged;
@@ -139,6 +132,8 @@ int gyre_blob_store_load(struct gyre_bdev_handle *base, const char *type,
 		store->doubtful_root = stale_copy;
 		rc = root_write(store, &root, err);
 	}
+	if (!rc)
+		rc = footing_mark_logs(store, true, err);
 	if (!rc && store->damaged_copies && !store->read_only)
 		gyre_log(
 			GYRE_LOG_WARNING,
@@ -247,6 +242,9 @@ int gyre_blob_store_unload(struct gyre_blob_store *store, struct gyre_error *err
 			GYRE_LOG_ERROR,
 			"the blobstore on bdev \"%s\" may lose the writes since its last flush: %s",
 			base_name(store->base), failure.message);
+	else if (footing_mark_logs(store, false, &failure))
+		gyre_log(GYRE_LOG_ERROR, "%s; use its blobstore only through that log",
+			 failure.message);
 	return store_end(store);
 }
 

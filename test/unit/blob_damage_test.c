@@ -122,7 +122,7 @@ static void check_refused(int code, const char *why)
  */
 static void flip_each(char *first, char *second, size_t size)
 {
-	for (size_t at = 0; at < size; at += at % PAGE < 164 ? 1 : 163) {
+	for (size_t at = 0; at < size; at += at % PAGE < 172 ? 1 : 163) {
 		char *copies[] = { first + at, second + at }, bit = 1 << at % 8;
 
 		/* Had the first not been repaired, the second would be refused. */
@@ -266,6 +266,63 @@ TEST(a_log_whose_maps_set_more_entries_than_it_has_bytes_is_refused)
 	root_at(0)->log_length += PAGE;
 	seal_log();
 	check_refused(-EUCLEAN, "maps more than");
+	end();
+}
+
+TEST(a_log_that_resizes_more_often_than_commits_could_is_refused)
+{
+	struct shape_record *shapes;
+
+	begin();
+	shapes = (struct shape_record *)(log_at(0) + root_at(0)->log_length);
+	for (uint32_t i = 0; i < 2; i++)
+		shapes[i] =
+			(struct shape_record){ { RECORD_SHAPE, 24, 2 }, 7 + i, BLOB_THIN, 0, 0 };
+	root_at(0)->log_length += PAGE;
+	seal_log();
+	check_refused(-EUCLEAN, "the second in its page");
+	end();
+}
+
+/* Each clone of such a blob could take a copy of its entries, at 8 bytes of log a copy. */
+TEST(a_log_is_refused_at_the_record_that_takes_too_much_memory)
+{
+	struct shape_record *shape;
+
+	begin();
+	shape = (struct shape_record *)(log_at(0) + root_at(0)->log_length);
+	*shape = (struct shape_record){ { RECORD_SHAPE, 24, 2 }, 1 << 20, BLOB_THIN, 0, 0 };
+	*(struct map_record *)(shape + 1) =
+		(struct map_record){ { RECORD_MAP, 20, 2 }, 0, 10000, ENTRY_ZERO };
+	root_at(0)->log_length += PAGE;
+	seal_log();
+	check_refused(-EUCLEAN, "far more than a checkpoint");
+	end();
+}
+
+TEST(clusters_far_apart_in_a_huge_blob_survive_a_resize_and_a_load)
+{
+	const uint64_t places[] = { 0, (1 << 20) - 1, 3 << 20, (5 << 20) - 1 };
+	struct gyre_bdev_handle *handle;
+	struct gyre_blob_store *store;
+	struct gyre_blob *blob;
+	uint64_t data[PAGE / 8];
+
+	begin();
+	store = load();
+	blob = blob_make(store, "huge", (5ULL << 20) * PAGE, true);
+	handle = blob_attach(blob, "Blob");
+	for (unsigned int op = GYRE_BDEV_WRITE; op <= GYRE_BDEV_COMPARE; op++) {
+		for (size_t i = 0; i < GYRE_ARRAY_SIZE(places); i++) {
+			memset(data, (int)i + 1, sizeof(data));
+			CHECK_EQUAL(bdev_run(handle, op, 0, places[i] * BLOCKS, BLOCKS, data), 0);
+		}
+		REQUIRE(!gyre_blob_resize(blob, (6ULL << 20) * PAGE, NULL));
+	}
+	bdev_finish(handle);
+	description = describe(store);
+	REQUIRE(!gyre_blob_store_unload(store, NULL));
+	check_loads_whole(0);
 	end();
 }
 
