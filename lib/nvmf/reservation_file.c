@@ -4,6 +4,7 @@
 #include "util/file.h"
 
 #include <fcntl.h>
+#include <gyre/bdev_store.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,17 +37,10 @@ static size_t image_size(unsigned int count)
 	return offsetof(struct image, registrants) + count * sizeof(struct registrant);
 }
 
-static uint32_t checksum(const struct image *image, size_t size)
-{
-	uint32_t start = gyre_crc32c(0, image, offsetof(struct image, crc));
-
-	return gyre_crc32c(start, &image->uuid, size - offsetof(struct image, uuid));
-}
-
 int reservation_store(const struct nvmf_ns *ns, const struct reservation *state,
 		      struct gyre_error *err)
 {
-	struct image image = { .magic = MAGIC, .version = VERSION, .uuid = ns->uuid.value };
+	struct image image = { .uuid = ns->uuid.value };
 	struct iovec contents = { .iov_base = &image };
 	char target[PATH_MAX];
 	unsigned int token;
@@ -63,7 +57,7 @@ int reservation_store(const struct nvmf_ns *ns, const struct reservation *state,
 		memcpy(image.registrants, state->registrants, sizeof(image.registrants));
 	}
 	contents.iov_len = image_size(image.count);
-	image.crc = checksum(&image, contents.iov_len);
+	gyre_store_seal(&image, contents.iov_len, MAGIC, VERSION);
 
 	token = gyre_blocking_begin();
 	/* A symbolic link stays one. */
@@ -112,15 +106,24 @@ static bool is_consistent(const struct reservation *state)
 	return !state->type || reservation_find(state, &state->holder);
 }
 
+/* A later version's file may be longer than any of this one's, and then is taken at its word. */
+static bool is_newer(const struct image *image, size_t size)
+{
+	if (size > sizeof(*image))
+		return !memcmp(image->magic, MAGIC, sizeof(image->magic)) &&
+		       image->version > VERSION;
+	return size >= offsetof(struct image, uuid) &&
+	       gyre_store_check(image, size, MAGIC, VERSION) == -EPROTONOSUPPORT;
+}
+
 /* Returns what is wrong with the image, or NULL. */
 static const char *decode(const struct image *image, size_t size, struct reservation *state)
 {
 	if (memcmp(image->magic, MAGIC, sizeof(image->magic)) != 0)
 		return "is not a reservation file of Gyre's";
-	if (size < image_size(0) || size > sizeof(*image) || image->crc != checksum(image, size))
+	if (size < image_size(0) || size > sizeof(*image) ||
+	    gyre_store_check(image, size, MAGIC, VERSION))
 		return "is damaged: its checksum or its length is wrong";
-	if (image->version != VERSION)
-		return "has a format version that this release cannot read";
 	if (size != image_size(image->count))
 		return "is damaged: its length does not fit its number of registrants";
 	*state = (struct reservation){
@@ -146,6 +149,11 @@ int reservation_load(struct nvmf_ns *ns, struct gyre_error *err)
 	gyre_blocking_end(token);
 	if (size <= 0)
 		return size ? size : reservation_store(ns, NULL, err);
+	if (is_newer(&image, size))
+		return gyre_fail(
+			err, -EPROTONOSUPPORT,
+			"ptpl_file %s is of version %u, and this program knows only version %u",
+			ns->ptpl_file, image.version, VERSION);
 	fault = decode(&image, size, &state);
 	if (fault)
 		return gyre_fail(

@@ -319,7 +319,8 @@ def test_a_damaged_or_foreign_file_is_refused_and_left(disk: Disk, tmp_path: Pat
     cases += [
         (good + bytes(1 << 16), "damaged"),
         (b'{"ptpl": true}', "is not a reservation file"),
-        (resealed(8, 2), "version"),
+        (resealed(8, 2), "is of version 2"),
+        (resealed(8, 2) + bytes(1 << 16), "is of version 2"),
         (resealed(52, 3), "number of registrants"),
         (resealed(54, 7), "not a possible one"),
         (resealed(32, 0x77), "not a possible one"),
