@@ -61,6 +61,14 @@ int gyre_bdev_check_blank(struct gyre_bdev_handle *handle, struct gyre_error *er
  */
 int gyre_store_check_second_copy(struct gyre_bdev_handle *handle, struct gyre_error *err);
 
+/*
+ * For a device whose bases come and go, and are not registered with it. The first tells whether
+ * upper is lower, or was registered over it at any height. The second changes info.fleeting, also
+ * of those above. They need the control lock.
+ */
+bool gyre_bdev_stands_on(const struct gyre_bdev *upper, const struct gyre_bdev *lower);
+void gyre_bdev_set_fleeting(struct gyre_bdev *bdev, bool fleeting);
+
 /* Durably zeroes the head, so that examine does not find what was there before a new format. */
 int gyre_bdev_erase_head(struct gyre_bdev_handle *handle, struct gyre_error *err);
 

@@ -286,3 +286,14 @@ def test_a_restart_does_not_take_an_emptied_ram_disk_for_a_member(start_target, 
     arrays = tgt.rpc("bdev_raid_get_bdevs", category="online")
     assert {a["name"]: a["num_base_bdevs_discovered"] for a in arrays} == {"R": 1, "S": 2}
     assert host.connect(export).io_queue().run(spec.read(0, 512)).data == data
+
+
+def test_what_stands_on_a_mirror_cannot_be_its_member(tgt):
+    add_ram(tgt, "A", "B")
+    tgt.rpc("bdev_raid_create", **MIRROR | {"base_bdevs": ["A", "removed_base_bdev_1"]})
+    tgt.rpc("bdev_passthru_create", name="P", base_bdev_name="R")
+    add = {"raid_bdev": "R", "force": True}
+    assert "stands on it" in refusal(tgt, "bdev_raid_add_base_bdev", base_bdev="P", **add).message
+    tgt.rpc("bdev_raid_create", **MIRROR | {"name": "Upper", "base_bdevs": ["B", "P"]})
+    error = refusal(tgt, "bdev_raid_add_base_bdev", base_bdev="Upper", **add)
+    assert "stands on it" in error.message

@@ -213,6 +213,7 @@ static int expose(struct raid *raid, struct gyre_bdev_handle *const *bases, size
 	}
 	/* A mirror's members come and go, so the block layer must not keep them. */
 	if (!rc && raid->mirror) {
+		info.fleeting = mirror_is_fleeting(raid);
 		if (gyre_is_zero(&info.uuid, sizeof(info.uuid)))
 			gyre_uuid_derive(&info.uuid, &handle_info(bases[0])->uuid, info.name,
 					 strlen(info.name));

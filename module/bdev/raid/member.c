@@ -147,13 +147,17 @@ static int candidate_open(struct raid *raid, const char *name, struct candidate 
 		.event = member_event,
 		.arg = raid,
 	};
+	const struct gyre_bdev *bdev = gyre_bdev_find(name, NULL);
 	int rc;
 
 	candidate->handle = NULL;
 	if (gyre_object_is_dying(raid->object))
 		return gyre_fail(err, -ENODEV, "RAID \"%s\" is being deleted", raid_name(raid));
-	if (raid->bdev && gyre_bdev_find(name, NULL) == raid->bdev)
-		return gyre_fail(err, -EINVAL, "RAID \"%s\" cannot be a member of itself", name);
+	if (raid->bdev && bdev && mirror_carries(raid, bdev))
+		return gyre_fail(err, -EINVAL,
+				 "RAID \"%s\" cannot be a member of itself, and bdev \"%s\" %s",
+				 raid_name(raid), name,
+				 bdev == raid->bdev ? "is it" : "stands on it");
 	rc = gyre_bdev_open(name, &options, &candidate->handle, err);
 	if (rc)
 		return rc;

@@ -48,8 +48,7 @@ struct mirror_core {
 struct mirror {
 	struct raid *raid;
 	_Atomic struct roles roles;
-	/* Those that a restart might take to be in sync. No write that one missed is acknowledged.
-	 */
+	/* A restart might take these to be in sync. No write that one missed is acknowledged. */
 	_Atomic uint32_t recorded;
 	uint32_t replaced; /* before the first start: places that lack the member first named */
 	unsigned int region_shift;
@@ -133,6 +132,14 @@ int mirror_join(struct raid *raid, struct raid_member *member, struct gyre_error
 bool mirror_drop(struct mirror *mirror, uint32_t members, uint32_t keep, const char *why);
 /* Has the worker make the members agree on these blocks. Any thread. */
 void mirror_suspect(struct mirror *mirror, uint64_t lba, uint64_t blocks);
+
+/* mirror_stack.c. These do not wait. */
+/* Whether requests to that bdev can reach the array, which is online. */
+bool mirror_carries(const struct raid *raid, const struct gyre_bdev *bdev);
+/* Its data lasts if that of one member in sync does. */
+bool mirror_is_fleeting(const struct raid *raid);
+/* After a change of the members in sync. */
+void mirror_update_fleeting(struct raid *raid);
 
 /* mirror_io.c */
 void mirror_fill_driver(struct raid *raid, struct gyre_bdev_info *info);

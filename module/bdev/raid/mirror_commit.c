@@ -104,6 +104,7 @@ static int commit_locked(struct mirror *mirror, uint32_t rebuilt, uint32_t joini
 		if ((rc = superblock_write(raid, &raid->members[slot], &sb, err)))
 			return rc;
 	change_roles(mirror, rebuilt, joining);
+	mirror_update_fleeting(raid);
 	return 0;
 }
 
