@@ -69,3 +69,8 @@ TEST(a_crash_of_the_process_and_then_a_power_cut_lose_nothing)
 {
 	power_cut_after_a_crash(&dedup);
 }
+
+TEST(a_failed_commit_and_then_a_power_cut_lose_nothing)
+{
+	power_cut_after_a_failure(&dedup);
+}

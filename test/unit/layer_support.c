@@ -2,7 +2,6 @@
 #include "layer_support.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 int64_t rpc_number(const char *method, const char *name, const char *key)
 {
@@ -52,5 +51,5 @@ bool page_holds(struct gyre_bdev_handle *handle, uint64_t page, uint64_t content
 
 size_t bit_after(size_t bit, size_t stride)
 {
-	return bit + (getenv("GYRE_ALL_BITS") ? 1 : stride);
+	return bit + (is_long_form() ? 1 : stride);
 }

@@ -15,7 +15,7 @@ void page_fill(void *page, uint64_t content);
 uint16_t page_write(struct gyre_bdev_handle *handle, uint64_t page, uint64_t content);
 bool page_holds(struct gyre_bdev_handle *handle, uint64_t page, uint64_t content);
 
-/* Each bit if GYRE_ALL_BITS is set, and otherwise one in about this many. */
+/* Each bit in the long form, and otherwise one in about this many. */
 size_t bit_after(size_t bit, size_t stride);
 
 #endif

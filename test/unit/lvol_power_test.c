@@ -1,7 +1,9 @@
 /*
  * Cuts the power at every point of sequences of volume operations, and again during the recovery.
- * It tries every sequence of up to two operations; with GYRE_POWER_SEEDS set, of up to three.
+ * It tries every sequence of up to two operations; in the long form, of up to three.
  */
+#include "layer_support.h"
+#include "power.h"
 #include "volume_model.h"
 
 #include <gyre/bdev_store.h>
@@ -12,7 +14,7 @@
 
 #define LONGEST	    24
 #define LOG_COMMITS 16 /* that one of this store's logs holds */
-#define ROOT_BYTES  164
+#define ROOT_BYTES  172
 #define MOST_IMAGES 256
 
 /* A store from which sequences start, so many commits before a checkpoint. */
@@ -191,7 +193,7 @@ static void report(void)
 /* Crashes in a sequence's earlier operations are those of its prefixes. */
 TEST(every_short_sequence_recovers_from_a_crash_at_every_point)
 {
-	size_t longest = getenv("GYRE_POWER_SEEDS") ? 3 : 2, total = 1;
+	size_t longest = is_long_form() ? 3 : 2, total = 1;
 	static struct start starts[5];
 
 	for (unsigned int i = 0; i < GYRE_ARRAY_SIZE(starts); i++)
@@ -225,7 +227,7 @@ TEST(a_flush_keeps_writes_to_clusters_that_were_committed_before)
 
 TEST(long_seeded_sequences_recover_from_a_crash_at_every_point)
 {
-	for (uint64_t seed = 0; seed < (getenv("GYRE_POWER_SEEDS") ? 10 : 1); seed++) {
+	for (uint64_t seed = 0; seed < (is_long_form() ? 10 : 1); seed++) {
 		uint64_t random = seed * 0x9e3779b97f4a7c15;
 		enum volume_op ops[LONGEST];
 		struct start start;
@@ -271,4 +273,61 @@ TEST(a_crash_while_a_store_is_deleted_leaves_all_of_it_or_nothing)
 	CHECK(whole && gone);
 	journal_free(&journal);
 	journal_free(&start.journal);
+}
+
+/* The rest put a thin volume, as bdev P, through the trials that the other layers go through. */
+static bool thin_start(struct life *life, bool may_format)
+{
+	recording_disk_plug(&life->disks[0]);
+	if (may_format) {
+		rpc_require("bdev_lvol_create_lvstore",
+			    "{'bdev_name': 'Disk0', 'lvs_name': 's', 'cluster_sz': 4096}");
+		rpc_require(
+			"bdev_lvol_create",
+			"{'lvs_name': 's', 'lvol_name': 'v', 'size': 16384, 'thin_provision': true}");
+	}
+	return bdev_exists("s/v") &&
+	       !rpc_try("bdev_passthru_create", "{'name': 'P', 'base_bdev_name': 's/v'}");
+}
+
+static void thin_stop(struct life *life)
+{
+	if (bdev_exists(POWER_BDEV))
+		bdev_remove(POWER_BDEV);
+}
+
+static void rot_root(struct life *life, uint64_t *random)
+{
+	life->disks[0].data[seeded_pick(random, 2) * GYRE_STORE_SECOND_COPY + 40] ^= 1;
+}
+
+static void toggle_snapshot(struct life *life)
+{
+	if (bdev_exists("s/old"))
+		rpc_try("bdev_lvol_delete", "{'name': 's/old'}");
+	else
+		rpc_try("bdev_lvol_snapshot", "{'lvol_name': 's/v', 'snapshot_name': 'old'}");
+}
+
+static const struct power_op thin_ops[] = {
+	{ POWER_WRITE_FUA, 1, 1, 0 },
+	{ POWER_UNMAP, 0, 1, 0 },
+	{ .kind = POWER_OWN },
+};
+
+static const struct power_subject thin_volume = {
+	.disks = 1,
+	.disk_blocks = MODEL_BLOCKS,
+	.spots = { 0, 1, 3 },
+	.ops = thin_ops,
+	.op_count = GYRE_ARRAY_SIZE(thin_ops),
+	.start = thin_start,
+	.stop = thin_stop,
+	.rot = rot_root,
+	.own = toggle_snapshot,
+};
+
+TEST(a_failed_commit_and_then_a_power_cut_lose_nothing)
+{
+	power_cut_after_a_failure(&thin_volume);
 }

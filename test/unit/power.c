@@ -38,9 +38,7 @@ static char story[256]; /* what led to this trial */
 
 uint64_t power_seeds(void)
 {
-	const char *count = getenv("GYRE_POWER_SEEDS");
-
-	return count ? strtoul(count, NULL, 0) : 1;
+	return is_long_form() ? 2 : 1;
 }
 
 static void fail(const char *what)
@@ -129,6 +127,11 @@ static bool is_dead(const struct run *run)
 	return run->life.journal.length >= run->life.journal.dies_at;
 }
 
+static bool may_fail(const struct run *run)
+{
+	return is_dead(run) || run->life.journal.fails_at;
+}
+
 static bool start(struct run *run)
 {
 	if (!run->subject->start(&run->life, run->model.formatted == NEVER))
@@ -182,7 +185,7 @@ static void change(struct run *run, const struct power_op *op)
 		fill_sector(data[i], version.content, i);
 	version.failed = run_on_spots(run, bdev_ops[op->kind], fua ? GYRE_BDEV_FUA : 0, op->spot,
 				      op->spots, writes ? data : NULL);
-	REQUIRE(!version.failed || is_dead(run));
+	REQUIRE(!version.failed || may_fail(run));
 	if (!version.failed &&
 	    (fua || !gyre_bdev_get_info(gyre_bdev_of(run->handle))->volatile_cache))
 		version.durable = run->life.journal.length;
@@ -203,7 +206,7 @@ static void perform(struct run *run, const struct power_op *op)
 	} else if (!bdev_run(run->handle, GYRE_BDEV_FLUSH, 0, 0, 0, NULL)) {
 		all_is_durable(run);
 	} else {
-		REQUIRE(is_dead(run));
+		REQUIRE(may_fail(run));
 	}
 }
 
@@ -278,7 +281,7 @@ static void cut_twice(struct run *before, size_t cut)
 	recovered = run->life.journal.length;
 	go_on(run);
 	stop(run);
-	for (size_t again = 0; power_seeds() > 1 && again < recovered; again++)
+	for (size_t again = 0; is_long_form() && again < recovered; again++)
 		last_cut(run, again, false);
 	last_cut(run, seeded_pick(&run->random, recovered + 1), false);
 	last_cut(run,
@@ -340,7 +343,7 @@ void power_cut_every_sequence(const struct power_subject *subject)
 	/* Nothing else cuts the formatting, so that gets several seeds. */
 	for (uint64_t seed = 0; seed < (subject->cut_formatting ? 6 : 1); seed++)
 		cut_sequence(subject, 0, seed);
-	for (unsigned int length = 1; length <= (power_seeds() > 1 ? 3 : 2); length++) {
+	for (unsigned int length = 1; length <= (is_long_form() ? 3 : 2); length++) {
 		count *= subject->op_count;
 		for (uint64_t number = 0; number < count; number++)
 			cut_sequence(subject, length, number);
@@ -381,7 +384,7 @@ static bool crash_and_cut(const struct power_subject *subject, size_t entries)
 	end = run->life.journal.length;
 	stop(run);
 	for (size_t cut = from; cut <= end; cut++)
-		for (unsigned int fate = 0; fate < 4 * GYRE_MIN(power_seeds(), 4); fate++)
+		for (unsigned int fate = 0; fate < 4 * power_seeds(); fate++)
 			last_cut(run, cut, fate % 4 == 3);
 	run_destroy(run);
 	return died;
@@ -391,4 +394,42 @@ void power_cut_after_a_crash(const struct power_subject *subject)
 {
 	for (size_t entries = 0; crash_and_cut(subject, entries); entries++)
 		;
+}
+
+/* False once the operation ends before that point. */
+static bool fail_and_cut(const struct power_subject *subject, const struct power_op *op,
+			 size_t entries, int failures)
+{
+	struct run *run = run_prepare(subject, entries + 100 * failures);
+	struct journal *journal = &run->life.journal;
+	size_t from = journal->length + entries, end;
+	bool failed;
+
+	sprintf(story, " %d failures, %zu entries into operation %td", failures, entries,
+		op - subject->ops);
+	journal->fails_at = from;
+	journal->failures_left = failures;
+	perform(run, op);
+	failed = journal->failures_left < failures;
+	if (failed)
+		go_on(run);
+	end = journal->length;
+	stop(run);
+	for (size_t cut = from; failed && cut <= end; cut++)
+		for (unsigned int fate = 0; fate < (is_long_form() ? 4 : 1); fate++)
+			last_cut(run, cut, fate == 3);
+	run_destroy(run);
+	return failed;
+}
+
+/* The later failures meet the attempt to undo the first. */
+void power_cut_after_a_failure(const struct power_subject *subject)
+{
+	unsigned int trials = 0;
+
+	for (const struct power_op *op = subject->ops; op < subject->ops + subject->op_count; op++)
+		for (int failures = 1; op->kind != POWER_RESTART && failures <= 3; failures += 2)
+			for (size_t at = 0; fail_and_cut(subject, op, at, failures); at++)
+				trials++;
+	CHECK(trials);
 }

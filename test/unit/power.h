@@ -1,7 +1,7 @@
 /*
  * Power cuts for a bdev that stands on recording disks. It runs histories of operations, cuts the
  * power at every point, and checks what comes back against a model; then does so to the recovery.
- * GYRE_POWER_SEEDS=N asks for the long form: longer sequences, every second cut, and N histories.
+ * The long form has longer sequences, every second cut, and more histories.
  */
 #ifndef POWER_H
 #define POWER_H
@@ -64,11 +64,12 @@ struct power_subject {
 /* Every sequence of two operations, or of three. */
 void power_cut_every_sequence(const struct power_subject *subject);
 void power_cut_seeded_histories(const struct power_subject *subject);
-/* The process dies at every point and starts again with the caches unwritten. Then the cuts come.
- */
+/* The process dies at every point, and starts again with the caches unwritten. Then cuts come. */
 void power_cut_after_a_crash(const struct power_subject *subject);
+/* The disks fail for a moment at every point of each operation, and it goes on. Then cuts come. */
+void power_cut_after_a_failure(const struct power_subject *subject);
 
-/* GYRE_POWER_SEEDS, or 1. */
+/* How many seeded histories a trial has. */
 uint64_t power_seeds(void);
 
 #endif

@@ -164,7 +164,7 @@ static void cut_everywhere(unsigned int members, uint64_t seed, unsigned int str
 
 		rig_init(&first, &history.rig.journal, cut, seed + cut);
 		recover(&history, cut, &first);
-		if (power_seeds() > 1 || !seeded_pick(&history.random, 3)) {
+		if (is_long_form() || !seeded_pick(&history.random, 3)) {
 			rig_init(&second, &first.journal,
 				 seeded_pick(&history.random, first.journal.length), seed - cut);
 			recover(&history, cut, &second);
@@ -184,7 +184,7 @@ TEST(two_members_survive_a_power_cut_at_any_point)
 TEST(three_members_survive_a_power_cut)
 {
 	for (uint64_t seed = 0; seed < power_seeds(); seed++)
-		cut_everywhere(3, seed, power_seeds() > 1 ? 1 : 5);
+		cut_everywhere(3, seed, is_long_form() ? 1 : 5);
 }
 
 /* The rest put a small mirror through the sequences that the other layers go through. */
@@ -249,4 +249,9 @@ TEST(every_short_sequence_survives_a_power_cut_at_any_point)
 TEST(a_crash_of_the_process_and_then_a_power_cut_lose_nothing)
 {
 	power_cut_after_a_crash(&small_mirror);
+}
+
+TEST(a_failed_write_and_then_a_power_cut_lose_nothing)
+{
+	power_cut_after_a_failure(&small_mirror);
 }

@@ -55,13 +55,10 @@ static void check_refused(const char *reason)
 	rig_unplug(&rig);
 }
 
-/* A bit in each field and some in the padding; with GYRE_ALL_BITS set, every bit. */
+/* A bit in each field and some in the padding; in the long form, every bit. */
 static unsigned int next_bit(unsigned int bit)
 {
-	return bit + (getenv("GYRE_ALL_BITS") ? 1
-		      : bit < 132 * 8	      ? 23
-		      : bit < 576 * 8	      ? 125
-					      : 1999);
+	return bit + (is_long_form() ? 1 : bit < 132 * 8 ? 23 : bit < 576 * 8 ? 125 : 1999);
 }
 
 TEST(a_flipped_bit_in_one_copy_is_repaired)

@@ -23,6 +23,13 @@ unsigned int seeded_pick(uint64_t *state, unsigned int limit)
 	return (*state >> 33) % limit;
 }
 
+bool is_long_form(void)
+{
+	const char *value = getenv("GYRE_LONG");
+
+	return value && *value;
+}
+
 void journal_init(struct journal *journal, const struct journal *before, size_t cut, uint64_t seed)
 {
 	*journal = (struct journal){ .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -95,11 +102,11 @@ static void replay(const struct journal *journal, unsigned int disk, char *image
 	}
 }
 
-static void record(struct recording_disk *disk, const struct gyre_bdev_request *request)
+static void record(struct recording_disk *disk, const struct gyre_bdev_request *request, bool fua)
 {
 	struct journal_entry entry = { .disk = disk->number,
 				       .flush = request->op == GYRE_BDEV_FLUSH,
-				       .fua = request->flags & GYRE_BDEV_FUA,
+				       .fua = fua,
 				       .lba = request->cursor };
 	struct gyre_iov_cursor data = { request->iov, 0 };
 	struct journal *journal = disk->journal;
@@ -121,6 +128,18 @@ static void record(struct recording_disk *disk, const struct gyre_bdev_request *
 	pthread_mutex_unlock(&journal->lock);
 }
 
+/* A write that fails reaches the cache, from which a power cut may or may not take it. */
+static uint16_t change(struct recording_disk *disk, const struct gyre_bdev_request *request)
+{
+	struct journal *journal = disk->journal;
+	bool fails = journal->length >= journal->fails_at && journal->failures_left > 0;
+
+	journal->failures_left -= fails;
+	if (!fails || request->op != GYRE_BDEV_FLUSH)
+		record(disk, request, !fails && (request->flags & GYRE_BDEV_FUA));
+	return fails ? GYRE_STATUS_WRITE_FAULT : GYRE_STATUS_SUCCESS;
+}
+
 static void recording_submit(void *device, void *core, struct gyre_bdev_request *request)
 {
 	struct gyre_iov_cursor data = { request->iov, 0 };
@@ -132,7 +151,7 @@ static void recording_submit(void *device, void *core, struct gyre_bdev_request 
 	    (request->op == GYRE_BDEV_WRITE && request->cursor < disk->unwritable_below))
 		status = GYRE_STATUS_INTERNAL_ERROR;
 	else if (request->op != GYRE_BDEV_READ)
-		record(disk, request);
+		status = change(disk, request);
 	else if (disk->bad_block - request->cursor < request->blocks)
 		status = GYRE_STATUS_UNRECOVERED_READ_ERROR;
 	else

@@ -17,6 +17,10 @@ struct journal {
 	atomic_size_t length;
 	atomic_size_t
 		dies_at; /* from this length on every request fails, as if its process had died */
+	/* From this length on, so many writes and flushes fail. Such a write may land all the same.
+	 */
+	atomic_size_t fails_at;
+	atomic_int failures_left;
 	const struct journal *before; /* the life that ended in the cut which began this one */
 	size_t cut;
 	uint64_t seed;
@@ -55,5 +59,7 @@ void recording_disk_free(struct recording_disk *disk);
 
 /* The next number of a seeded sequence, below limit. */
 unsigned int seeded_pick(uint64_t *state, unsigned int limit);
+/* Whether GYRE_LONG asks for a test's long form. */
+bool is_long_form(void);
 
 #endif

@@ -216,6 +216,11 @@ TEST(a_crash_of_the_process_and_then_a_power_cut_lose_nothing)
 	power_cut_after_a_crash(&wlog);
 }
 
+TEST(a_failed_drain_and_then_a_power_cut_lose_nothing)
+{
+	power_cut_after_a_failure(&wlog);
+}
+
 TEST(deleting_a_log_that_has_failed_leaves_nothing_to_replay)
 {
 	static struct journal of_log;
