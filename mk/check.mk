@@ -28,7 +28,7 @@ test: all unit-programs venv
 	$(PYTEST) $(PYTEST_WORKERS) test/unit test/integration $(PYTEST_FLAGS)
 
 test-power: $(filter %_power_test,$(UNIT_TESTS)) venv
-	GYRE_POWER_SEEDS=2 $(PYTEST) -n auto --timeout=900 test/unit -k power_test $(PYTEST_FLAGS)
+	GYRE_LONG=1 $(PYTEST) -n auto --timeout=900 test/unit -k power_test $(PYTEST_FLAGS)
 
 # A file's tests share a guest, so they stay together. A guest seldom keeps two cores busy.
 test-guest: all fio-engines $(B)/test/drive venv
