@@ -189,7 +189,8 @@ static void report_kept(const struct plan *plan, struct gyre_error *err)
 	char lines[160] = "";
 	size_t kept = 0;
 
-	for (const struct step *step = plan->steps; step < plan->steps + plan->count; step++) {
+	for (size_t i = 0; i < plan->count; i++) {
+		const struct step *step = &plan->steps[i];
 		size_t used = strlen(lines);
 
 		if (!step->done || step->method->read_only)
