@@ -315,6 +315,8 @@ void fuzz_start(void)
 {
 	peers[0].fd = peers[1].fd = -1;
 	disks_start(80);
+	/* With no room in the pool, commands wait for their buffers. */
+	rpc_require("iobuf_set_options", "{'small_pool_count':0,'large_pool_count':0}");
 	rpc_require("iscsi_set_options", "{'first_burst_length':65536,'nop_in_interval':0}");
 	rpc_require("iscsi_create_portal_group",
 		    "{'tag':1,'portals':[{'host':'127.0.0.1','port':'0'}]}");

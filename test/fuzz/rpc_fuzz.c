@@ -69,7 +69,10 @@ static struct bytes converse(struct fuzz_input input, unsigned int pieces)
 	shutdown(client.fds[0], SHUT_WR);
 	gyre_task_start(&client.serve);
 	for (ssize_t size = 1; size;) {
-		REQUIRE(poll(&(struct pollfd){ client.fds[0], POLLIN, 0 }, 1, 100000) == 1);
+		struct pollfd reply = { client.fds[0], POLLIN, 0 };
+
+		/* libFuzzer's alarm interrupts this, and also ends a hang. */
+		REQUIRE(TEMP_FAILURE_RETRY(poll(&reply, 1, -1)) == 1);
 		size = recv(client.fds[0], buffer, sizeof(buffer), 0);
 		REQUIRE(size >= 0 && bytes_append(&replies, buffer, size));
 	}
