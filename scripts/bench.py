@@ -38,7 +38,7 @@ def absolute(text: str) -> PurePosixPath:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = (f"  {s.name + ('' if s.standard else ' *'):14}{s.title}" for s in STUDIES.values())
+    listing = (f"  {s.name + ('' if s.standard else ' *'):16}{s.title}" for s in STUDIES.values())
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="studies (* runs only when named):\n" + "\n".join(listing).replace("%", "%%"),

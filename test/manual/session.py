@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 
@@ -19,7 +20,9 @@ set -euo pipefail
 mount -t tmpfs none /var/tmp
 ln -s {shlex.join(str(ROOT / name) for name in ("scripts", "examples", "include"))} .
 ln -s {shlex.quote(str(BUILD))} build
-export PATH={shlex.quote(f"{BUILD}/bin:{ROOT}/scripts")}:$PATH:/usr/sbin:/sbin
+# A version manager's wrapper would take seconds to start in a guest.
+ln -s {shlex.quote(os.path.realpath(sys.executable))} /var/tmp/python3
+export PATH=/var/tmp:{shlex.quote(f"{BUILD}/bin:{ROOT}/scripts")}:$PATH:/usr/sbin:/sbin
 export PYTHONDONTWRITEBYTECODE=1
 """
 EPILOGUE = f"""
