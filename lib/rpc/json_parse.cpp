@@ -201,19 +201,27 @@ int report_syntax(const std::string &errors, gyre_error *err)
 			 static_cast<int>(strcspn(rest, "\n")), rest);
 }
 
+const Json::CharReaderBuilder *make_builder()
+{
+	auto builder = std::make_unique<Json::CharReaderBuilder>();
+
+	Json::CharReaderBuilder::strictMode(&builder->settings_);
+	(*builder)["strictRoot"] = false;
+	(*builder)["allowTrailingCommas"] = true;
+	(*builder)["skipBom"] = false;
+	return builder.release();
+}
+
 int parse(std::string &text, gyre_json *root, gyre_error *err)
 {
-	Json::CharReaderBuilder builder;
+	/* Made once: it takes dozens of allocations, and leaks if one of them fails. */
+	static const Json::CharReaderBuilder *const builder = make_builder();
 	Json::Value document;
 	std::string errors;
 	Place place;
 
 	scan(text);
-	Json::CharReaderBuilder::strictMode(&builder.settings_);
-	builder["strictRoot"] = false;
-	builder["allowTrailingCommas"] = true;
-	builder["skipBom"] = false;
-	std::unique_ptr<Json::CharReader> reader(builder.newCharReader());
+	std::unique_ptr<Json::CharReader> reader(builder->newCharReader());
 	if (!reader->parse(text.data(), text.data() + text.size(), &document, &errors))
 		return report_syntax(errors, err);
 
