@@ -1,6 +1,6 @@
 # The suites that try to break a running program. docs/stress.md describes them.
 
-STRESS_PROGRAMS := programs
+STRESS_PROGRAMS := programs $(B)/test/faulty_tgt
 
 .PHONY: test-stress test-teardown test-soak soak
 
@@ -18,3 +18,11 @@ test-soak: programs venv
 
 soak:
 	GYRE_LONG=1 scripts/test.sh stress tsan power fuzz soak
+
+# nvmf_tgt, with each call wrapped for which the injector has a wrapper.
+INJECTOR := $(call objects,$(wildcard test/stress/faults/*.c))
+
+$(B)/test/faulty_tgt: $(call objects,$(wildcard app/nvmf_tgt/*.c)) $(LIB_OBJECTS) $(INJECTOR) \
+		      $(B)/obj/app/common.a
+	$(call run,LD) $(CC) $(TEST_LDFLAGS) -no-pie $^ $(DPDK_STATIC) $(LIBS) -o $@ \
+		$$(nm $(INJECTOR) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
