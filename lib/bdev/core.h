@@ -129,6 +129,8 @@ struct gyre_bdev {
 
 	struct layer *layer;	  /* if a gyre_layer exposes it */
 	struct gyre_bdev **bases; /* each with a reference; NULL ends them */
+	struct rung *rungs;	  /* one for each of those */
+	struct gyre_list above;	  /* the rungs of the bdevs that have it as a base */
 	unsigned int height;	  /* how many bdevs deep they go */
 	unsigned int possible_shortcuts, suspensions;
 

@@ -7,6 +7,12 @@
 /* Submitting and removing recurse through a stack, and examining it reads through it. */
 #define MAX_HEIGHT 32
 
+/* Leads from a base to a bdev on top of it. */
+struct rung {
+	struct gyre_list link;
+	struct gyre_bdev *upper;
+};
+
 static bool same_format(const struct gyre_bdev_info *a, const struct gyre_bdev_info *b)
 {
 	return a->block_size == b->block_size && a->dif.md_size == b->dif.md_size &&
@@ -67,7 +73,9 @@ int stack_init(struct gyre_bdev *bdev, struct gyre_bdev_handle *const *bases, si
 	unsigned int possible = bdev->info.dif.md_size ? 0 : bdev->driver.shortcuts;
 
 	bdev->bases = calloc(count + 1, sizeof(*bdev->bases));
-	if (!bdev->bases)
+	bdev->rungs = calloc(count + 1, sizeof(*bdev->rungs));
+	gyre_list_init(&bdev->above);
+	if (!bdev->bases || !bdev->rungs)
 		return gyre_fail_nomem(err);
 	for (size_t i = 0; i < count; i++) {
 		struct gyre_bdev *base = bases[i]->bdev;
@@ -78,6 +86,8 @@ int stack_init(struct gyre_bdev *bdev, struct gyre_bdev_handle *const *bases, si
 					 base->info.name, MAX_HEIGHT);
 		gyre_object_get(base->object);
 		bdev->bases[i] = base;
+		bdev->rungs[i].upper = bdev;
+		gyre_list_append(&base->above, &bdev->rungs[i].link);
 		bdev->height = GYRE_MAX(bdev->height, base->height + 1);
 		bdev->info.fleeting |= base->info.fleeting;
 		possible &= base->possible_shortcuts;
@@ -94,8 +104,11 @@ int stack_init(struct gyre_bdev *bdev, struct gyre_bdev_handle *const *bases, si
 
 void stack_free(struct gyre_bdev *bdev)
 {
-	for (struct gyre_bdev **base = bdev->bases; base && *base; base++)
-		gyre_object_put((*base)->object);
+	for (size_t i = 0; bdev->bases && bdev->bases[i]; i++) {
+		gyre_list_remove(&bdev->rungs[i].link);
+		gyre_object_put(bdev->bases[i]->object);
+	}
+	free(bdev->rungs);
 	free(bdev->bases);
 }
 
@@ -109,14 +122,23 @@ void shortcuts_update(struct gyre_bdev *bdev)
 		bdev->channels[core].shortcuts = shortcuts;
 }
 
+static void shortcuts_spread(struct gyre_bdev *bdev)
+{
+	unsigned int before = bdev->channels[0].shortcuts;
+
+	shortcuts_update(bdev);
+	if (bdev->channels[0].shortcuts == before)
+		return;
+	gyre_list_for_each(struct rung, rung, &bdev->above, link)
+		if (rung->upper->listed)
+			shortcuts_spread(rung->upper);
+}
+
 void shortcuts_suspend(struct gyre_bdev *bdev, int change)
 {
 	bdev->suspensions += change;
-	if (!bdev->possible_shortcuts || !bdev->listed)
-		return;
-	/* A layer is younger than its bases, so one pass in order of age reaches every height. */
-	for (struct gyre_bdev *at = gyre_bdev_next(NULL); at; at = gyre_bdev_next(at))
-		shortcuts_update(at);
+	if (bdev->possible_shortcuts && bdev->listed)
+		shortcuts_spread(bdev);
 }
 
 /* Children are kept, so a channel allocates only on reaching a new depth. */

@@ -40,6 +40,11 @@ def layers(count: int) -> list[Call]:
     return bdevs(count) + [("bdev_passthru_create", params) for params in over]
 
 
+def rate_limits(count: int) -> list[Call]:
+    each = ({"name": f"N{n}", "rw_ios_per_sec": 1000} for n in range(count))
+    return layers(count) + [("bdev_set_qos_limit", params) for params in each]
+
+
 def subsystems(count: int) -> list[Call]:
     address = Export(NQN, free_port()).params
     calls = [*bdevs(count), ("nvmf_create_transport", {"trtype": "TCP"})]
@@ -74,22 +79,18 @@ def iscsi_targets(count: int) -> list[Call]:
     return calls + [("iscsi_create_target_node", node | params) for params in each]
 
 
-def store(volumes: int) -> list[Call]:
+def volumes(count: int) -> list[Call]:
     thin = {"lvs_name": "S", "size_in_mib": 4, "thin_provision": True}
     return [
         ("bdev_malloc_create", {"name": "Base", "num_blocks": 1 << 18, "block_size": 4096}),
         ("bdev_lvol_create_lvstore", {"bdev_name": "Base", "lvs_name": "S"}),
-        *(("bdev_lvol_create", thin | {"lvol_name": f"v{n}"}) for n in range(volumes)),
+        *(("bdev_lvol_create", thin | {"lvol_name": f"v{n}"}) for n in range(count)),
     ]
-
-
-def volumes(count: int) -> list[Call]:
-    return store(count)
 
 
 def snapshots(count: int) -> list[Call]:
     each = ({"lvol_name": "S/v0", "snapshot_name": f"s{n}"} for n in range(count))
-    return store(1) + [("bdev_lvol_snapshot", params) for params in each]
+    return volumes(1) + [("bdev_lvol_snapshot", params) for params in each]
 
 
 def clones(count: int) -> list[Call]:
@@ -101,7 +102,7 @@ def clones(count: int) -> list[Call]:
 SHAPES: dict[Shape, int] = {
     bdevs: 3000,
     ram_disks: 1000,
-    layers: 1000,
+    rate_limits: 1000,
     subsystems: 1000,
     namespaces: 2000,
     hosts: 3000,

@@ -24,6 +24,9 @@ const char *volume_name(const struct gyre_blob *blob)
 	return attr ? attr->value : "";
 }
 
+/* Until this has happened to some volume, aliases alone tell which names are taken. */
+static bool alias_was_lost;
+
 struct gyre_blob_attr volume_name_attr(const char *name)
 {
 	return (struct gyre_blob_attr){ NAME_ATTR, name, strlen(name) };
@@ -48,8 +51,8 @@ int volume_check_name(const struct lvs *lvs, const char *name, struct gyre_error
 {
 	const struct gyre_blob_store_info store = lvs_info(lvs);
 
-	/* Not by its alias alone: a volume has none if its bdev could not be made. */
-	for (struct gyre_blob *blob = NULL; (blob = gyre_blob_next(lvs->blobs, blob));)
+	for (struct gyre_blob *blob = NULL;
+	     alias_was_lost && (blob = gyre_blob_next(lvs->blobs, blob));)
 		if (!strcmp(name, volume_name(blob)))
 			return gyre_fail(err, -EEXIST, "volume \"%s/%s\" already exists",
 					 store.name, name);
@@ -138,10 +141,11 @@ int volume_open(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_error
 	int rc = bdev ? 0 : gyre_blob_open(blob, &options, &bdev, err);
 	char alias[ALIAS_SIZE];
 
-	if (rc)
-		return rc;
-	return gyre_bdev_set_alias(bdev, volume_alias(lvs_info(lvs).name, volume_name(blob), alias),
-				   err);
+	if (!rc)
+		rc = gyre_bdev_set_alias(
+			bdev, volume_alias(lvs_info(lvs).name, volume_name(blob), alias), err);
+	alias_was_lost |= rc != 0;
+	return rc;
 }
 
 static void volume_publish(const struct lvs *lvs, struct gyre_blob *blob, uint64_t *deadline)
@@ -199,6 +203,7 @@ int volume_delete(const struct lvs *lvs, struct gyre_blob *blob, struct gyre_err
 		return rc;
 	bdev = volume_info(blob).bdev;
 	rc = bdev ? gyre_bdev_delete(bdev, err) : 0;
+	alias_was_lost |= rc != 0;
 	if (rc && volume_info(blob).bdev)
 		return rc;
 	do
