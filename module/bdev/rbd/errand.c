@@ -24,6 +24,7 @@ int ceph_thread_start(pthread_t *thread, void *(*fn)(void *arg), void *arg)
 	int error;
 
 	sigfillset(&all);
+	sigdelset(&all, SIGBUS); /* librbd copies a vhost guest's memory, which can shrink */
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	error = pthread_create(thread, NULL, fn, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
