@@ -184,7 +184,9 @@ static void fussy_submit(void *device, void *core, struct gyre_bdev_request *req
 	if (request->blocks > fussy_reach(device, request->cursor)) {
 		gyre_bdev_divide(fussy.bdev, request);
 	} else {
-		gyre_iov_gather(fussy.data + request->cursor * 512, &data, request->blocks * 512);
+		if (request->op == GYRE_BDEV_WRITE) /* examiners read it meanwhile */
+			gyre_iov_gather(fussy.data + request->cursor * 512, &data,
+					request->blocks * 512);
 		gyre_bdev_complete(request, GYRE_STATUS_SUCCESS);
 	}
 }
