@@ -413,7 +413,8 @@ def find_method(client: Client, name: str, methods: list[Json]) -> Json:
         method = named(methods)
     if method:
         return method
-    close = difflib.get_close_matches(name, [*HELPERS, *(m["name"] for m in methods)], n=1)
+    # Only a slip of the fingers: a method that Gyre lacks is no misspelling of another.
+    close = difflib.get_close_matches(name, [*HELPERS, *(m["name"] for m in methods)], 1, 0.8)
     hint = f'did you mean "{close[0]}"?' if close else "--help lists them"
     print(f'rpc.py: there is no command "{name}"; {hint}{trouble}', file=sys.stderr)
     raise SystemExit(2)

@@ -21,15 +21,16 @@ static int delete_file(const struct job *job, struct gyre_error *err)
 static const struct verb {
 	const char *name;
 	unsigned int operands;
+	const char *usage;
 	bool formats, writes, needs_files;
 	int (*run)(const struct job *job, struct gyre_error *err);
 } verbs[] = {
-	{ "check", 0, .run = show_check },
-	{ "list", 0, .run = show_list },
-	{ "format", 0, .formats = true, .writes = true, .run = show_check },
-	{ "put", 2, .writes = true, .needs_files = true, .run = copy_in },
-	{ "get", 2, .needs_files = true, .run = copy_out },
-	{ "delete", 1, .writes = true, .needs_files = true, .run = delete_file },
+	{ "check", 0, "DEVICE", .run = show_check },
+	{ "list", 0, "DEVICE", .run = show_list },
+	{ "format", 0, "DEVICE", .formats = true, .writes = true, .run = show_check },
+	{ "put", 2, "DEVICE PATH NAME", .writes = true, .needs_files = true, .run = copy_in },
+	{ "get", 2, "DEVICE NAME PATH", .needs_files = true, .run = copy_out },
+	{ "delete", 1, "DEVICE NAME", .writes = true, .needs_files = true, .run = delete_file },
 };
 
 static struct gyre_strings operands;
@@ -177,8 +178,7 @@ int main(int argc, char **argv)
 	if (!verb)
 		app_usage_error("the command must be check, list, format, put, get or delete");
 	if (operands.count != 2 + verb->operands)
-		app_usage_error("%s takes a device and %u more arguments", verb->name,
-				verb->operands);
+		app_usage_error("%s takes %s", verb->name, verb->usage);
 	job.operands = (const char *const *)operands.items + 2;
 	gyre_log_set_level(GYRE_LOG_STDERR, GYRE_LOG_WARNING);
 	rc = app_process_init(&err) ?: gyre_reactors_start(NULL, &err);

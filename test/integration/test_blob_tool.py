@@ -95,3 +95,7 @@ def test_the_kept_image_of_a_file_store_opens(tmp_path):
     image.write_bytes(lzma.decompress((ROOT / "test/images/files-1.img.xz").read_bytes()))
     assert fetch(image, "greeting", tmp_path) == b"Hello, world\n" * 700
     assert fetch(image, "empty", tmp_path) == b""
+
+
+def test_a_command_with_the_wrong_arguments_says_which_it_takes() -> None:
+    assert "get takes DEVICE NAME PATH" in run("blob_tool", "get", "a", "b", status=2).stderr

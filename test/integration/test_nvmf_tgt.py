@@ -86,12 +86,18 @@ def test_spdks_flags_are_taken_in_their_usual_spellings(start_target: Start) -> 
         f"-m[{','.join(map(str, cpus))}]",
         *f"-up {cpus[-1]} -s 1024 -A 0000:01:00.0 -B 0000:02:00.0 --no_huge".split(),
         *("--interrupt-mode", "--disable-cpumask", "--logflag=rpc"),
+        *("-gR", "-n4", "--huge-dir=/none", "--iova-mode=va", "--msg-mempool-size=524288"),
+        *("--base-virtaddr", "0x200000000000"),
     )
     reactors = target.rpc("framework_get_reactors")["reactors"]
     assert [(r["lcore"], r["in_interrupt"]) for r in reactors] == [(cpu, True) for cpu in cpus]
     masks = [int(thread["cpumask"], 16) for thread in target.rpc("thread_get_stats")["threads"]]
     assert masks == [1 << cpu for cpu in cpus]
     assert target.rpc("log_get_flags")["rpc"] is True
+
+
+def test_v_shows_the_version() -> None:
+    assert run("nvmf_tgt", "-v").stdout.startswith("nvmf_tgt (Gyre) ")
 
 
 def test_poll_keeps_the_reactor_awake(start_target: Start) -> None:

@@ -185,6 +185,7 @@ def test_a_command_that_it_does_not_know_comes_from_the_target(tgt: Target, tmp_
     ("command", "status", "words"),
     [
         ("bdev_get_bdev", 2, 'did you mean "bdev_get_bdevs"?'),
+        ("nbd_start_disk", 2, "--help lists them"),
         ("bdev_get_bdevs", 1, f"connecting to {NOWHERE}"),
         ("bdev_malloc_create 64M 512", 2, "not a number of MiB"),
         ("bdev_malloc_create 64 0", 1, "block_size must be more than 0"),
