@@ -151,6 +151,13 @@ def bdev_section(call: str) -> str:
     return f'{{"subsystems": [{{"subsystem": "bdev", "config": [{json.dumps(good)},\n{call}]}}]}}'
 
 
+def test_a_load_that_fails_midway_names_the_calls_that_stay(tgt: Target) -> None:
+    text = "[Null]\nDev A 1\nDev B 1\nDev A 1\nDev C 1\n"
+    with pytest.raises(RpcError, match=r"config:4:1: .*stay in effect: 2 of 4, at lines 2, 3"):
+        tgt.rpc("framework_load_config", text=text)
+    assert [bdev["name"] for bdev in tgt.rpc("bdev_get_bdevs")] == ["A", "B"]
+
+
 def test_a_mistake_is_given_with_its_place_and_changes_nothing(tgt: Target) -> None:
     for text, error in [
         (" ", "f:1:1: there is no JSON value"),

@@ -5,6 +5,7 @@ import http.client
 import json
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 from iscsi_initiator import session as iscsi
 from nvme_host import Closed, Controller, Terminated, dhchap, spec
@@ -34,7 +35,7 @@ REFUSALS = (
 )
 
 
-def case(name: str, connect: Action, setup: Sequence[Action] = (), spares: str = "") -> Case:
+def case(name: str, connect: Action, setup: Sequence[Action] = (), **fields: Any) -> Case:
     def act(rig: Rig) -> None:
         try:
             connect(rig)
@@ -45,7 +46,7 @@ def case(name: str, connect: Action, setup: Sequence[Action] = (), spares: str =
                 raise
             raise Refused(str(error)) from error
 
-    return Case(name, act, setup, connects=True, spares=spares)
+    return Case(name, act, setup, connects=True, **fields)
 
 
 def nvme(export: Export = s.EXPORT, authenticate: bool = False, digests: int = 0) -> None:
@@ -145,9 +146,9 @@ CASES = [
     case("iscsi_chap", lambda rig: login((s.SECRET["user"], s.SECRET["secret"])), WITH_CHAP),
     case("iscsi_discovery", send_targets, s.NODE),
     # DPDK goes on as if a reply that it could not send had been sent.
-    case("vhost_blk", vhost_blk, s.VHOST_BLK, spares="sendmsg"),
+    case("vhost_blk", vhost_blk, s.VHOST_BLK, spares="sendmsg", always=["epoll_ctl"]),
     case("vhost_scsi", vhost_scsi, s.VHOST_DISK, spares="sendmsg"),
-    case("rpc", rpc, [s.ram()]),
+    case("rpc", rpc, [s.ram()], always=["send"]),
 ]
 HTTP_CASES = [
     case("http_post", post, [s.ram()]),

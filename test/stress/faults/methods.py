@@ -99,9 +99,10 @@ case("bdev_malloc_delete-layered", s.DELAY, name="Ram")
 case("bdev_null_create", name="Null", num_blocks=8, block_size=512)
 case("bdev_null_delete", s.NULL, name="Null")
 case("bdev_null_resize", s.NULL, name="Null", new_size=2)
+PROBES = {"_always": ["statx", "fcntl"]}
 for engine in ("aio", "uring"):
     disk = s.file(engine=engine)
-    case(f"bdev_{engine}_create", [s.image()], name="File", filename="data/File")
+    case(f"bdev_{engine}_create", [s.image()], name="File", filename="data/File", **PROBES)
     case(f"bdev_{engine}_delete", disk, name="File", _partly=DYING)
     case(f"bdev_{engine}_rescan", [*disk, s.image(mib=3)], name="File")
 
@@ -157,15 +158,15 @@ HALF = [*s.MIRROR, Rig.unload, s.file("A", 3)[1]]
 STRIPE = {"name": "Raid", "raid_level": "raid0", "base_bdevs": ["A", "B"], "strip_size_kb": 64}
 case("bdev_raid_create", s.MEMBERS, **s.RAID, **BLANK)
 case("bdev_raid_create-stripe", [s.ram("A"), s.ram("B")], **STRIPE)
-case("bdev_aio_create-member", HALF, _act=s.file("B", 3)[1], _keeps="Raid")
+case("bdev_aio_create-member", HALF, _act=s.file("B", 3)[1], _keeps="Raid", _always=["fstatvfs"])
 case("bdev_raid_delete", s.MIRROR, name="Raid", _keeps="Raid", **DELEGATES)
 case("bdev_raid_get_bdevs", s.MIRROR, category="all", _keeps="Raid")
 case("bdev_raid_remove_base_bdev", s.MIRROR, name="B", _keeps="Raid", **DELEGATES)
 case("bdev_raid_add_base_bdev", DEGRADED, _act=add_member, _keeps="Raid")
 option("bdev_raid_set_options", process_window_size_kb=(512, 1024))
 
-case("bdev_dedup_create", s.file(mib=4), **s.DEDUP, **BLANK)
-case("bdev_wlog_create", s.file(), **s.WLOG, **BLANK)
+case("bdev_dedup_create", s.file(mib=4), **s.DEDUP, **BLANK, _always=["strdup"])
+case("bdev_wlog_create", s.file(), **s.WLOG, **BLANK, _always=["flock", "strdup"])
 for kind, scene, params in (("dedup", s.DEDUPED, s.DEDUP), ("wlog", s.LOGGED, s.WLOG)):
     layer = params["name"]
     unloaded = [*scene, call(f"bdev_{kind}_delete", name=layer)]
@@ -231,6 +232,7 @@ MEMBER = {"nqn": NQN, "host": HOST}
 REFERRAL = {"address": s.OTHER.params}
 REFERRED = [Rig.need_transport, call("nvmf_discovery_add_referral", **REFERRAL)]
 KEPT_NAMESPACE = {"bdev_name": "Ram", "ptpl_file": "data/ptpl", "no_auto_visible": True}
+DRAINS = {"_always": ["aligned_alloc"]}
 SHOWN = [*s.MASKED, call("nvmf_ns_add_host", nsid=1, **MEMBER)]
 case("nvmf_create_transport", trtype="TCP", _final=True)
 case("nvmf_create_subsystem", nqn=NQN)
@@ -256,7 +258,7 @@ case("nvmf_subsystem_remove_listener", s.CONNECTED, **s.LISTENER, **RESOLVES)
 case("nvmf_subsystem_listener_set_ana_state", s.CONNECTED, **s.LISTENER, ana_state="inaccessible")
 case("nvmf_subsystem_add_ns", s.SUBSYSTEM, nqn=NQN, namespace=KEPT_NAMESPACE | {"hosts": [HOST]})
 case("nvmf_subsystem_remove_ns", s.CONNECTED, nqn=NQN, nsid=1)
-case("nvmf_subsystem_set_ns_ana_group", s.CONNECTED, nqn=NQN, nsid=1, anagrpid=2)
+case("nvmf_subsystem_set_ns_ana_group", s.CONNECTED, nqn=NQN, nsid=1, anagrpid=2, **DRAINS)
 
 # iSCSI.
 MORE = {"initiators": ["iqn.2024-01.org.example:b"], "netmasks": ["127.0.0.2"]}
@@ -321,6 +323,7 @@ PENDING = [lambda rig: rig.start(state=[LOST])]
 SAVING = ("bdev_malloc_create", "bdev_malloc_delete-served", "nvmf_subsystem_add_host")
 STATE_CASES = [
     *(each for each in CASES if each.name in SAVING),
+    Case("bdev_null_delete", call("bdev_null_delete", name="Null"), s.NULL, always=["calloc"]),
     Case("state_get_status", call("state_get_status"), PENDING),
     Case("state_drop", call("state_drop", name="File"), PENDING),
     Case("state_retry", retry, [*PENDING, s.image()]),

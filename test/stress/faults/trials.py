@@ -60,6 +60,8 @@ class Case:
     spares: str = ""
     # A deletion that does need memory.
     allocates: bool = False
+    # Calls whose every step the quick form fails too, since a fault has lain behind one.
+    always: Sequence[str] = ()
 
 
 class Trials:
@@ -211,7 +213,8 @@ class Trials:
             steps = [s for s in steps if not (s.site in common and s.name in CARRIER)]
 
         faults = []
-        for step in choose(case.name, steps, common):
+        regulars = [step for step in steps if step.name in case.always and not LONG]
+        for step in choose(case.name, steps, common) + regulars:
             try:
                 self.check_step(step)
             except (AssertionError, OSError, RpcError) as fault:
