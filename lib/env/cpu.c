@@ -128,17 +128,17 @@ int cpu_pin(unsigned int cpu, struct gyre_error *err)
 	return 0;
 }
 
-int gyre_thread_confine(const char *text, struct gyre_error *err)
+int gyre_thread_confine(const char *cpus, struct gyre_error *err)
 {
-	struct cpus cpus;
+	struct cpus parsed;
 	cpu_set_t set;
-	int rc = cpus_parse(text, &cpus, err);
+	int rc = cpus_parse(cpus, &parsed, err);
 
 	if (rc)
 		return rc;
 	CPU_ZERO(&set);
-	for (unsigned int i = 0; i < cpus.count; i++)
-		CPU_SET(cpus.cpu[i], &set);
+	for (unsigned int i = 0; i < parsed.count; i++)
+		CPU_SET(parsed.cpu[i], &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
 		return gyre_fail_errno(err, "cannot confine a thread to its CPUs");
 	return 0;
