@@ -275,10 +275,11 @@ void gyre_reactors_hurry(void)
 	for (struct gyre_list *at = objects.next; at != &objects;) {
 		struct gyre_object *object = gyre_container_of(at, struct gyre_object, link);
 
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that is listed has a reference */
 		gyre_object_get(object);
-		if (object->serial > serial && object_get_class(object)->hurry &&
+		if (object->serial > serial && object->kind->cls.hurry &&
 		    !gyre_object_is_dying(object))
-			object_get_class(object)->hurry(object->owner);
+			object->kind->cls.hurry(object->owner);
 		serial = GYRE_MAX(serial, object->serial);
 		at = object->state == OBJECT_GONE ? objects.next : at->next;
 		gyre_object_put(object);

@@ -53,6 +53,7 @@ REMOVALS = [
     for kind, front, state in SCENES
     for owner, whats in ((kind, KINDS[kind].removals), (front, FRONTS[front].removals))
     for what in whats
+    if what != STATES[state].takes
 ]
 STOPS = [Case(*scene, "SIGTERM") for scene in SCENES]
 REMOVAL_ASPECTS = ("removed state", "kind front state") if LONG else ("removed", "front state")

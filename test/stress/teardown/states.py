@@ -189,6 +189,7 @@ class State:
     gated: bool = False
     only: str = ""  # a kind of stack
     fails_io: bool = False  # whatever is removed
+    takes: str = ""  # what it has removed already
 
     def suits(self, kind: Kind, front: type[Front]) -> bool:
         if (self.gated and kind.device) or (self.only and KINDS[self.only] is not kind):
@@ -210,7 +211,7 @@ STATES = {
     "snapshotting": State(snapshotting, gated=True, only="lvol"),
     "rebuilding": State(rebuilding, gated=True, only="raid1"),
     "path_resetting": State(path_resetting, only="nvme"),
-    "path_lost": State(path_lost, only="nvme"),
-    "paths_down": State(paths_down, only="nvme"),
-    "path_connecting": State(path_connecting, only="nvme"),
+    "path_lost": State(path_lost, only="nvme", takes="far-listener"),
+    "paths_down": State(paths_down, only="nvme", takes="far-listener"),
+    "path_connecting": State(path_connecting, only="nvme", takes="far-listener"),
 }
