@@ -1,6 +1,8 @@
-/* What the JSON files share with the rest of lib/rpc: the tree, the scanner and a byte buffer. */
+/* What the JSON files share with the rest of lib/rpc: the tree and the scanner. */
 #ifndef RPC_JSON_INTERNAL_H
 #define RPC_JSON_INTERNAL_H
+
+#include "bytes.h"
 
 #include <gyre/json.h>
 
@@ -45,19 +47,6 @@ struct json_scanner {
  * comment. Returns NULL, or what is wrong.
  */
 const char *json_scan(struct json_scanner *scanner, char *byte);
-
-/* A growing run of bytes, with a NUL after them. It starts as all zeroes. */
-struct bytes {
-	char *data;
-	size_t size, capacity;
-};
-
-/* Both are false if there is no memory. */
-bool bytes_reserve(struct bytes *bytes, size_t more);
-bool bytes_append(struct bytes *bytes, const void *data, size_t size);
-/* Appends a whole file, which errors call what. The limit is in whole MiB. It blocks. */
-int bytes_read_file(struct bytes *text, const char *what, const char *path, size_t limit,
-		    struct gyre_error *err);
 
 /* Writes a value that is already JSON text. */
 void json_write_text(struct gyre_json_writer *writer, const char *key, const char *text);

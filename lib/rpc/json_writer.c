@@ -1,4 +1,4 @@
-/* The streaming JSON writer, and the byte buffer under it. */
+/* The streaming JSON writer. */
 #include "json_internal.h"
 #include "util/utf8.h"
 
@@ -18,31 +18,6 @@ struct gyre_json_writer {
 	unsigned int depth;
 	char closers[JSON_MAX_DEPTH];
 };
-
-bool bytes_reserve(struct bytes *bytes, size_t more)
-{
-	size_t capacity = GYRE_MAX(bytes->size + more + 1, 2 * bytes->capacity);
-	char *data;
-
-	if (bytes->size + more < bytes->capacity)
-		return true;
-	data = realloc(bytes->data, capacity);
-	if (!data)
-		return false;
-	bytes->data = data;
-	bytes->capacity = capacity;
-	return true;
-}
-
-bool bytes_append(struct bytes *bytes, const void *data, size_t size)
-{
-	if (!bytes_reserve(bytes, size))
-		return false;
-	memcpy(bytes->data + bytes->size, data, size);
-	bytes->size += size;
-	bytes->data[bytes->size] = '\0';
-	return true;
-}
 
 static void put(struct gyre_json_writer *writer, const char *data, size_t size)
 {
