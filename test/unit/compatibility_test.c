@@ -49,7 +49,7 @@ static struct gyre_bdev_request_ext seen_ext;
 
 static void note_ext(void *device, void *core, struct gyre_bdev_request *request)
 {
-	if (request->ext)
+	if (request->ext && request->op == GYRE_BDEV_WRITE) /* the examiners read meanwhile */
 		seen_ext = *request->ext;
 	gyre_bdev_complete(request, GYRE_STATUS_SUCCESS);
 }
