@@ -69,8 +69,7 @@ static void redirect_remove(struct redirect *redirect)
 	free(redirect);
 }
 
-/* Removes the maps that are listed, or have one of the tags, and redirections that are left over.
- */
+/* Removes the maps that are listed or have one of the tags, and any redirection left over. */
 static void maps_remove(struct iscsi_target *target, const struct gyre_structs *listed,
 			uint32_t pg_tag, uint32_t ig_tag)
 {

@@ -21,8 +21,7 @@ static void add_portals(const struct iscsi_session *session, const struct iscsi_
 	for (size_t i = 0; i < group->count; i++) {
 		union sock_address address = group->portals[i].address;
 
-		/* Of a wildcard's addresses, only the one that the initiator used is known to work.
-		 */
+		/* Of a wildcard's addresses, only the one that was used is known to work. */
 		if (sock_address_is_wildcard(&address)) {
 			if (address.any.sa_family != session->local.any.sa_family)
 				continue;

@@ -30,8 +30,7 @@ struct text_pairs {
 bool text_split(struct text *text, struct text_pairs *pairs);
 /* Removes the pair and returns its value; NULL if there is none. */
 const char *text_take(struct text_pairs *pairs, const char *key);
-/* The index of the first in a list with commas that is among the choices, or -1. NULLs never are.
- */
+/* The index of the first in a list with commas that is among the choices, or -1. Skips NULLs. */
 int text_choose(const char *list, const char *const *choices, size_t count);
 
 #endif

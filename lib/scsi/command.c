@@ -1,5 +1,4 @@
-/* The table of commands. It decodes and checks CDBs, and REPORT SUPPORTED OPERATION CODES lists it.
- */
+/* The table of commands, which decodes CDBs and is what REPORT SUPPORTED OPERATION CODES lists. */
 #include "scsi/core.h"
 
 #define ACTION_MASK   0x1f

@@ -64,8 +64,7 @@ static void lun_reset(struct scsi_lun *lun, const struct scsi_reset *reset)
 {
 	gyre_list_for_each(struct scsi_nexus, nexus, &lun->device->nexuses, link)
 		scsi_gate_abort_tasks(lun, nexus);
-	/* The control mode page has TAS, so the aborted tasks' status is all the notice there is.
-	 */
+	/* The control mode page has TAS, so the aborted tasks' status is their only notice. */
 	if (reset->kind == SCSI_CLEAR_TASK_SET)
 		return;
 	scsi_gates_raise(

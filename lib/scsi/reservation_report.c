@@ -68,8 +68,7 @@ static size_t put_list(uint8_t *data, const struct scsi_lun *lun, enum action ac
 
 uint32_t scsi_reservation_in(struct scsi_task *task, struct scsi_lun *lun)
 {
-	/* CRH; the mask of types is valid; and what only reports is allowed under Write Exclusive.
-	 */
+	/* CRH; the mask of types is valid; and Write Exclusive allows what only reports. */
 	static const uint8_t capabilities[8] = {
 		0, 8, 0x10, 0xb0, RESERVATION_TYPES & 0xff, RESERVATION_TYPES >> 8
 	};

@@ -38,8 +38,7 @@ struct scsi_device_options {
 	enum scsi_protocol protocol;
 	/* Owns the bdevs' handles. It is busy in changed, and in the calls that say so. */
 	struct gyre_object *owner;
-	/* Optional: what a bdev did. Unit attentions are seen to. It must not destroy the device.
-	 */
+	/* Optional: what a bdev did, after the unit attentions. It must not destroy the device. */
 	void (*changed)(void *arg, unsigned int lun, enum scsi_lun_event event);
 	void *arg;
 };

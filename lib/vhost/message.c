@@ -128,8 +128,7 @@ static struct vhost_ring *ring_of(struct vhost_session *session,
 	return index < VHOST_MAX_QUEUES ? &session->rings[index] : NULL;
 }
 
-/* QEMU starts all queues, and then enables them. One that does both queue by queue tells nothing.
- */
+/* QEMU starts all queues and then enables them. To do both queue by queue tells nothing. */
 static void note_enabling(struct vhost_session *session, const struct vhost_ring *ring)
 {
 	if (ring != session->rings || !ring->queue || session->running < 2)
