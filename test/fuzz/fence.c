@@ -8,6 +8,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -63,7 +64,10 @@ static bool is_harmless(const struct gyre_method *method)
 
 static void on_socket(int signal)
 {
-	unit_abandon("a fence that holds: a socket was asked for", __FILE__, __LINE__);
+	static const char message[] = "an input has asked for a socket\n";
+
+	write(STDERR_FILENO, message, sizeof(message) - 1);
+	abort();
 }
 
 /* In case a method on the list comes to do more. */

@@ -34,7 +34,7 @@ enum step {
 
 static struct peer peers[2];
 static bool secret_was_used;
-static char data[PEER_MAX_DATA];
+static char payload[PEER_MAX_DATA];
 
 static bool is_settled(struct peer *peer, const struct peer_task *task)
 {
@@ -109,7 +109,7 @@ static struct peer_task *send_pdu(struct peer *peer, struct iscsi_header pdu, si
 		note_data_out(peer, &pdu, size);
 	else
 		task = note_request(peer, &pdu, size);
-	peer_send(peer, pdu, data, size, damage);
+	peer_send(peer, pdu, payload, size, damage);
 	/* The control side answers these, and what follows depends on the answer. */
 	if (is_exchange && task && !peer->wild) {
 		disks_release();
@@ -134,12 +134,12 @@ static void send_login(struct peer *peer, uint8_t flags, struct fuzz_input *inpu
 	size_t size;
 
 	va_start(args, format);
-	size = vsprintf(data, format, args);
+	size = vsprintf(payload, format, args);
 	va_end(args);
 	for (size_t i = 0; i < size; i++)
-		data[i] = data[i] == '\n' ? '\0' : data[i];
+		payload[i] = payload[i] == '\n' ? '\0' : payload[i];
 	if (input)
-		size += fuzz_take(input, data + size, fuzz_number(input, 1));
+		size += fuzz_take(input, payload + size, fuzz_number(input, 1));
 	if (peer->fd >= 0)
 		send_pdu(peer, pdu, size, (struct peer_damage){ 0 });
 }
@@ -196,11 +196,11 @@ static void send_any_pdu(struct peer *peer, struct fuzz_input *input)
 	if ((opcode & ISCSI_OPCODE_MASK) == ISCSI_TEXT_REQUEST)
 		pdu.ttt = form & 16 ? peer->text_ttt : ISCSI_NO_TAG;
 	fuzz_flip(input, &pdu, sizeof(pdu));
-	memset(data, 0, size);
+	memset(payload, 0, size);
 	if (form & 32)
-		fuzz_take(input, data, GYRE_MIN(size, 1024));
+		fuzz_take(input, payload, GYRE_MIN(size, 1024));
 	else
-		fuzz_flip(input, data, size);
+		fuzz_flip(input, payload, size);
 	send_pdu(peer, pdu, size, damage);
 	if (!(form & 64)) /* or the next PDU comes in the same read */
 		fuzz_core_run();
@@ -230,7 +230,7 @@ static void take_step(struct fuzz_input *input)
 		peer->deaf = !peer->deaf;
 	} else {
 		peer->wild = true;
-		peer_send_bytes(peer, data, fuzz_take(input, data, fuzz_number(input, 1)));
+		peer_send_bytes(peer, payload, fuzz_take(input, payload, fuzz_number(input, 1)));
 		fuzz_core_run();
 	}
 }
@@ -334,8 +334,8 @@ void fuzz_start(void)
 		    "'chap_group':1,'pg_ig_maps':[{'pg_tag':1,'ig_tag':1}]}");
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	fuzz_run_without_growth(run, bytes, size);
+	fuzz_run_without_growth(run, data, size);
 	return 0;
 }

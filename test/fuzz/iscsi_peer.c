@@ -94,9 +94,9 @@ static void take_key(struct peer *peer, const char *pair)
 	peer->wants_header_digest |= !strcmp(pair, "HeaderDigest=CRC32C");
 	peer->wants_data_digest |= !strcmp(pair, "DataDigest=CRC32C");
 	if (!strncmp(pair, "CHAP_A=", 7))
-		peer->chap_algorithm = atoi(pair + 7);
+		peer->chap_algorithm = strtoul(pair + 7, NULL, 10);
 	if (!strncmp(pair, "CHAP_I=", 7))
-		peer->chap_id = atoi(pair + 7);
+		peer->chap_id = strtoul(pair + 7, NULL, 10);
 	for (size_t i = 0; !strncmp(pair, "CHAP_C=0x", 9) && pair[9 + 2 * i]; i++) {
 		REQUIRE(i < sizeof(peer->chap_challenge));
 		peer->chap_challenge[i] =

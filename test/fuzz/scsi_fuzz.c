@@ -62,6 +62,11 @@ static void command_done(struct scsi_task *task)
 		REQUIRE(GYRE_MIN(task->wanted, task->expected) <= task->length);
 }
 
+static struct iovec piece_of(size_t size)
+{
+	return (struct iovec){ size ? calloc(1, size) : NULL, size };
+}
+
 /* Its data is in two allocations of just the right size, so that the sanitizer guards both. */
 static void command_prepare(struct command *command, unsigned int initiator, unsigned int cut)
 {
@@ -71,8 +76,8 @@ static void command_prepare(struct command *command, unsigned int initiator, uns
 	REQUIRE(task->length <= SCSI_MAX_TRANSFER);
 	REQUIRE(task->length <= task->expected || task->direction == SCSI_DATA_IN);
 	cut = task->length / 4 * (cut % 4) ?: task->length;
-	command->iov[0] = (struct iovec){ calloc(1, cut), cut };
-	command->iov[1] = (struct iovec){ calloc(1, task->length - cut), task->length - cut };
+	command->iov[0] = piece_of(cut);
+	command->iov[1] = piece_of(task->length - cut);
 	task->iov = command->iov;
 	task->iovcnt = 1 + (cut < task->length);
 	task->done = command_done;
@@ -206,7 +211,7 @@ static unsigned int ask(unsigned int initiator, const uint8_t cdb[10], void *rep
 		memcpy(command.task.cdb, cdb, 10);
 		command_prepare(&command, initiator, 0);
 		run_alone(&command);
-		if (size)
+		if (reply && command.iov[0].iov_base)
 			memcpy(reply, command.iov[0].iov_base, command.iov[0].iov_len);
 		command_free(&command);
 		if (command.task.status != SCSI_CHECK_CONDITION)
