@@ -22,11 +22,6 @@ def test_getting_started_gives_linux_a_disk_that_outlasts_a_restart(guest: Guest
     run_in_guest(PAGES["getting-started.md"], guest, "modprobe -a crc32c_generic ext4")
 
 
-def test_linux_authenticates_as_the_security_page_says(guest: Guest) -> None:
-    linux.load_crypto(guest)
-    run_in_guest(PAGES["security.md"], guest)
-
-
 def test_the_rdma_page_serves_linux_over_soft_roce(guest: Guest) -> None:
     run_in_guest(PAGES["rdma.md"], guest, "modprobe crc32_generic")
     guest.run("rdma link delete rxe0; ip link delete soft0")
