@@ -402,17 +402,22 @@ static bool fail_and_cut(const struct power_subject *subject, const struct power
 {
 	struct run *run = run_prepare(subject, entries + 100 * failures);
 	struct journal *journal = &run->life.journal;
-	size_t from = journal->length + entries, end;
+	size_t from, end;
 	bool failed;
 
 	sprintf(story, " %d failures, %zu entries into operation %td", failures, entries,
 		op - subject->ops);
-	journal->fails_at = from;
+	perform(run, &(struct power_op){ POWER_WRITE, 2, 1, 0 });
+	journal->fails_at = from = journal->length + entries;
 	journal->failures_left = failures;
 	perform(run, op);
 	failed = journal->failures_left < failures;
-	if (failed)
-		go_on(run);
+	/* The next commit differs from the one that failed, and must cover what that did not. */
+	if (failed) {
+		perform(run, &(struct power_op){ POWER_WRITE, 1, 1, 0 });
+		perform(run, &(struct power_op){ .kind = POWER_FLUSH });
+		perform(run, &(struct power_op){ POWER_WRITE_FUA, 0, 1, 0 });
+	}
 	end = journal->length;
 	stop(run);
 	for (size_t cut = from; failed && cut <= end; cut++)
