@@ -327,8 +327,7 @@ int records_apply(struct gyre_blob_store *store, struct batch *batch, struct gyr
 			continue;
 		}
 		fault = apply(store, batch, at);
-		/* Before memory runs out. A store that has grown once had up to a log's worth more.
-		 */
+		/* Before memory runs out. A store that has grown once had more room. */
 		if (!fault && !store->live && log_room(store) < -(int64_t)store->root.log_size)
 			fault = "makes far more than a checkpoint can hold";
 		if (fault == no_memory)

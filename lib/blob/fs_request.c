@@ -51,8 +51,7 @@ static void end_turn(struct gyre_file *file)
 	dispatch(file);
 }
 
-/* Moves the caller's bytes, with those around them in the same blocks coming from first and last.
- */
+/* Moves the caller's bytes. The rest of their first and last blocks is in first and last. */
 static void transfer(struct gyre_fs_request *request, unsigned int op, uint64_t length, char *first,
 		     char *last)
 {

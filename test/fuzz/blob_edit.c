@@ -105,6 +105,7 @@ void blob_edit(struct image *image, struct fuzz_input *input)
 	for (size_t at = 0; at < root->log_length; at += PAGE)
 		fields[count++] = (struct image_field){ log + at, 128 };
 	image_edit(fields, count, input);
+	image_spare_sequence(&root->sequence);
 	seal_log(image, root, input);
 	image_seal(image, sizeof(*root), input);
 }

@@ -158,6 +158,12 @@ void image_edit(const struct image_field *fields, size_t count, struct fuzz_inpu
 	}
 }
 
+void image_spare_sequence(uint64_t *sequence)
+{
+	if (*sequence <= INT64_MAX)
+		*sequence = GYRE_MIN(*sequence, INT64_MAX - UINT16_MAX);
+}
+
 struct gyre_bdev *image_next_bdev(const struct gyre_bdev *previous)
 {
 	struct gyre_bdev *bdev = gyre_bdev_next(previous);

@@ -44,6 +44,8 @@ void image_plug(struct image *image);
 bool image_is_claimed(const struct image *image);
 
 void image_edit(const struct image_field *fields, size_t count, struct fuzz_input *input);
+/* No store lives to use up its sequence numbers, so an edit may not bring it close to that. */
+void image_spare_sequence(uint64_t *sequence);
 
 /* The bdevs that stand on images, oldest first, from NULL. */
 struct gyre_bdev *image_next_bdev(const struct gyre_bdev *previous);

@@ -59,6 +59,7 @@ static void edit(struct image *disk, struct fuzz_input *input)
 	};
 
 	image_edit(fields, GYRE_ARRAY_SIZE(fields), input);
+	image_spare_sequence(&sb->sequence);
 }
 
 /* Some edits go to both members, so that they still agree, and others to one. */

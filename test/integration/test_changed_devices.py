@@ -62,7 +62,7 @@ def file(tmp_path):
     [
         (make_volume, 4096, 4, "was made with blocks of 512 bytes, and the bdev now has 4096"),
         (make_volume, 512, 3, "the bdev has only"),
-        (make_array, 4096, 4, "block size"),
+        (make_array, 4096, 4, "was made with blocks of 512 bytes, and bdev"),
         (make_array, 512, 3, "has 6144 blocks, and RAID"),
     ],
 )

@@ -106,3 +106,16 @@ def test_a_base_that_will_not_do_is_refused(tgt, base, params, code, reason):
     error = refusal(tgt, "bdev_dedup_create", **STORE | params)
     assert (error.code, tgt.rpc("bdev_get_layers")) == (code, [])
     assert reason in error.message
+
+
+def test_a_store_whose_uuid_is_taken_is_refused_before_it_is_written(tgt, tmp_path):
+    add_file(tgt, tmp_path / "First")
+    tgt.rpc("bdev_dedup_create", name="D", base_bdev_name="First")
+    uuid = tgt.rpc("bdev_get_bdevs", name="D")[0]["uuid"]
+    tgt.rpc("bdev_dedup_delete", name="D")
+    tgt.rpc("bdev_null_create", name="Null", num_blocks=8, block_size=512, uuid=uuid)
+    image = (tmp_path / "First").read_bytes()
+    (tmp_path / "Copy").write_bytes(image)
+    add_file(tgt, tmp_path / "Copy")
+    assert uuid in refusal(tgt, "bdev_dedup_create", name="D", base_bdev_name="Copy").message
+    assert (tmp_path / "Copy").read_bytes() == image

@@ -430,10 +430,10 @@ static bool fail_and_cut(const struct power_subject *subject, const struct power
 /* The later failures meet the attempt to undo the first. */
 void power_cut_after_a_failure(const struct power_subject *subject)
 {
-	unsigned int trials = 0;
+	int most = is_long_form() ? 3 : 1, trials = 0;
 
 	for (const struct power_op *op = subject->ops; op < subject->ops + subject->op_count; op++)
-		for (int failures = 1; op->kind != POWER_RESTART && failures <= 3; failures += 2)
+		for (int failures = 1; op->kind != POWER_RESTART && failures <= most; failures += 2)
 			for (size_t at = 0; fail_and_cut(subject, op, at, failures); at++)
 				trials++;
 	CHECK(trials);

@@ -17,8 +17,7 @@ enum {
 	DEDUP_STATUS
 };
 
-/* Stores one block of a request, or fetches a run of them. It is a user of the slots that it has.
- */
+/* Stores one block of a request, or fetches a run of them. It is a user of its slots. */
 struct worker {
 	struct gyre_bdev_request io; /* it is parked by this */
 	struct iovec iov;

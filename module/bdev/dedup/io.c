@@ -1,5 +1,4 @@
-/* The I/O path. Requests move to the home core, where workers take them a block or a run at a time.
- */
+/* The I/O path. On the home core, workers take requests a block or a run at a time. */
 #include "dedup.h"
 
 #include <isa-l/crc64.h>
@@ -101,8 +100,7 @@ static void fill_new_slot(struct worker *worker)
 	if (worker->slot) {
 		dedup->filling[worker - dedup->workers] = worker->slot;
 		dedup->replacing += worker->replaces;
-		/* The caller's data can change in flight, and a mirror must not keep two versions.
-		 */
+		/* The caller's data can change in flight, and a mirror must keep one version. */
 		memcpy(worker->buffer, worker->data, DEDUP_BLOCK);
 		transfer(worker, GYRE_BDEV_WRITE, worker->buffer, filled);
 	} else if (may && slots->used < slots->count) {
@@ -206,8 +204,7 @@ static void assign(struct dedup *dedup, struct worker *worker, struct gyre_bdev_
 	begin(worker);
 }
 
-/* A transfer makes its slots look shared or in use, so a write is refused only while there is none.
- */
+/* A transfer makes its slots look shared or in use, so no write is refused during one. */
 static void hand_out(struct dedup *dedup)
 {
 	while (dedup->doubtful.head && !dedup->transfers)

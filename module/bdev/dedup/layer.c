@@ -58,7 +58,6 @@ static int plan_store(const struct gyre_layer *layer, struct dedup_superblock *s
 	const struct gyre_bdev_info *base = base_info(layer->base);
 	uint64_t base_mib = gyre_bdev_blocks(gyre_bdev_of(layer->base)) * base->block_size >> 20;
 	const struct dedup_args *args = layer->args;
-	char text[GYRE_UUID_TEXT_SIZE];
 
 	if (!args->force && args->must_exist)
 		return gyre_fail(
@@ -75,11 +74,17 @@ static int plan_store(const struct gyre_layer *layer, struct dedup_superblock *s
 	if (gyre_is_zero(&sb->uuid, sizeof(sb->uuid)))
 		gyre_uuid_generate(&sb->uuid);
 	memcpy(sb->name, args->layer.name, strlen(args->layer.name));
+	return args->force ? 0 : gyre_bdev_check_blank(layer->base, err);
+}
 
-	/* Registering the bdev would refuse this only once the base had been written. */
+/* Registering the bdev would refuse this only once the base had been written. */
+static int check_uuid_unused(const struct dedup_superblock *sb, struct gyre_error *err)
+{
+	char text[GYRE_UUID_TEXT_SIZE];
+
 	if (gyre_bdev_find(gyre_uuid_format(&sb->uuid, text), NULL))
 		return gyre_fail(err, -EEXIST, "a bdev with uuid %s already exists", text);
-	return args->force ? 0 : gyre_bdev_check_blank(layer->base, err);
+	return 0;
 }
 
 static int open_store(struct gyre_layer *layer, struct dedup *dedup, struct dedup_superblock *sb,
@@ -93,7 +98,8 @@ static int open_store(struct gyre_layer *layer, struct dedup *dedup, struct dedu
 		rc = plan_store(layer, sb, err);
 	else if (!rc)
 		rc = check_match(args, sb, err);
-	if (rc || (rc = dedup_store_init(&dedup->store, layer->base, sb->size_in_mib, err)) ||
+	if (rc || (rc = check_uuid_unused(sb, err)) ||
+	    (rc = dedup_store_init(&dedup->store, layer->base, sb->size_in_mib, err)) ||
 	    (rc = commit_init(dedup, err)))
 		return rc;
 	if (!dedup_io_init(dedup))

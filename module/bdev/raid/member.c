@@ -223,7 +223,7 @@ static bool is_of_array(const struct raid *raid, const struct candidate *candida
 static bool has_same_shape(const struct raid *raid, const struct superblock *sb)
 {
 	if (sb->level != raid->level || sb->count != raid->count ||
-	    sb->strip_size_kb != raid->strip_size_kb || sb->block_size != raid->block_size)
+	    sb->strip_size_kb != raid->strip_size_kb)
 		return false;
 	for (unsigned int slot = 0; slot < sb->count; slot++)
 		if (sb->members[slot].blocks & ((1ULL << raid->strip_shift) - 1))
@@ -262,10 +262,16 @@ static int take_back(struct raid *raid, struct candidate *candidate, struct gyre
 	struct raid_member *place;
 	int rc;
 
+	if (sb->block_size != raid->block_size)
+		return gyre_fail(
+			err, -EINVAL,
+			"RAID \"%s\" was made with blocks of %u bytes, and bdev \"%s\" now "
+			"has %u; give it its old block size",
+			raid_name(raid), sb->block_size, candidate->info->name, raid->block_size);
 	if (!has_same_shape(raid, sb))
 		return gyre_fail(err, -EINVAL,
 				 "the superblock of bdev \"%s\" gives RAID \"%s\" another level, "
-				 "strip size, block size or number of members",
+				 "strip size or number of members",
 				 candidate->info->name, raid_name(raid));
 	place = &raid->members[sb->slot];
 	if (raid->bdev && raid->mirror &&

@@ -110,8 +110,7 @@ static int map(struct medium *medium)
 
 	if (map_pmem(medium)) {
 		medium->kind = MEDIUM_PMEM;
-		/* Or the first store to each page waits for the file system. Old kernels lack it.
-		 */
+		/* Or each page's first store waits for the file system. Old kernels lack it. */
 		madvise(medium->image, medium->size, MADV_POPULATE_WRITE);
 		return 0;
 	}

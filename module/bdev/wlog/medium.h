@@ -1,5 +1,4 @@
-/* The file that holds a log, and an image of it in memory that a reactor can touch without waiting.
- */
+/* The file that holds a log, and an image of it that a reactor can touch without waiting. */
 #ifndef WLOG_MEDIUM_H
 #define WLOG_MEDIUM_H
 
