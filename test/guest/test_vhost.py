@@ -163,6 +163,12 @@ def test_discard_zeroing_and_resize_reach_the_file(machine: Machine, name: str) 
     machine.guest.check_kernel_log()
 
 
+def test_linux_learns_segment_limits_that_keep_a_request_within_16_mib(machine: Machine) -> None:
+    limits = machine.guest.run("cd /sys/block/vda/queue; cat max_segment_size max_segments")
+    size, count = map(int, limits.split())
+    assert size * count <= 16 << 20
+
+
 def test_linux_follows_scsi_targets_that_come_and_go(machine: Machine) -> None:
     machine.image("extra").write_bytes(b"extra".ljust(1 << 20))
     file = {"filename": str(machine.image("extra")), "block_size": 4096, "readonly": True}

@@ -1,5 +1,6 @@
 """The limits of the block layer and its modules."""
 
+import itertools
 from typing import Any
 
 from scarcity import MIB
@@ -20,12 +21,15 @@ def metadata(rig: Rig, most: int) -> str:
 
 @probe("Open handles of bdevs", costly=True)
 def handles(rig: Rig, most: int) -> str:
-    """Each part of a split opens the base."""
+    """A split opens its base once, and a namespace its part."""
+    nqn, splits = "nqn.2016-06.io.spdk:all", range(most // 4096 + 1)
     rig.line.rpc("bdev_set_options", bdev_auto_examine=False)
-    for n, first in enumerate(range(0, most, 4096)):
-        count = min(4096, most - first)
-        rig.line.rpc("bdev_split_create", base_bdev=rig.null(f"N{n}"), split_count=count)
-    return rig.refusal("bdev_passthru_create", name="Last", base_bdev_name=rig.null())
+    rig.line.rpc("nvmf_create_subsystem", nqn=nqn, max_namespaces=most)
+    bases = ({"base_bdev": rig.null(f"N{n}"), "split_count": 4096} for n in splits)
+    names = itertools.chain(*rig.line.run(("bdev_split_create", base) for base in bases))
+    each = [{"nqn": nqn, "namespace": {"bdev_name": name}} for name in names]
+    rig.line.run(("nvmf_subsystem_add_ns", params) for params in each[: most - len(splits)])
+    return rig.refusal("nvmf_subsystem_add_ns", **each[-1])
 
 
 @probe("Layers in a stack of bdevs")

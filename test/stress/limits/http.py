@@ -71,7 +71,9 @@ def reply(rig: Rig, most: int) -> str:
     port = start(rig)
     size = len(json.dumps(rig.line.rpc("rpc_get_schema"), separators=(",", ":")))
     batch = json.dumps([{"id": 1, "method": "rpc_get_schema"}] * (most // size + 1)).encode()
-    return ask(dial(rig, port), f"{POST}Content-Length: {len(batch)}\r\n", batch)
+    connection = dial(rig, port)
+    connection.settimeout(4 * TIMEOUT)  # nothing comes until the last call has run
+    return ask(connection, f"{POST}Content-Length: {len(batch)}\r\n", batch)
 
 
 def with_credentials(rig: Rig, size: int) -> str:
