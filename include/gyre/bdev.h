@@ -75,7 +75,10 @@ struct gyre_bdev_request {
 	uint64_t scratch[4];
 };
 
-/* What a bdev is. Its size can change, and so is not here. Only read_only does: to true. */
+/*
+ * What a bdev is. Its size can change, and so is not here. Two members change too: read_only, to
+ * true, and fleeting, either way, so read that with the control lock.
+ */
 struct gyre_bdev_info {
 	size_t size; /* sizeof(struct gyre_bdev_info) */
 	const char *name;

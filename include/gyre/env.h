@@ -6,6 +6,7 @@
 #define GYRE_ENV_H
 
 #include <gyre/base.h>
+#include <pthread.h>
 
 GYRE_BEGIN_DECLS
 
@@ -21,6 +22,12 @@ struct gyre_env_options {
  * application that starts DPDK itself does so before that. options may be NULL.
  */
 int gyre_env_init(const struct gyre_env_options *options, struct gyre_error *err);
+
+/*
+ * Starts a thread that leaves signals to the application, but for those of its own faults, such as
+ * SIGBUS. It is detached if thread is NULL. 0 or -errno.
+ */
+int gyre_thread_start(pthread_t *thread, void *(*fn)(void *arg), void *arg);
 
 /*
  * Confines the calling thread, and those that it then starts, to the CPUs of a hexadecimal mask

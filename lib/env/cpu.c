@@ -1,6 +1,5 @@
 /* CPU masks, pinning and NUMA nodes. */
 #include "env/cpu.h"
-#include "util/thread.h"
 
 #include <ctype.h>
 #include <gyre/env.h>
@@ -77,7 +76,7 @@ static int check_usable(const char *text, const struct cpus *cpus, struct gyre_e
 {
 	cpu_set_t usable;
 	pthread_t probe;
-	int rc = thread_start(&probe, find_usable, &usable);
+	int rc = gyre_thread_start(&probe, find_usable, &usable);
 
 	if (rc)
 		return gyre_fail(err, rc, "cannot start a thread: %s", strerror(-rc));

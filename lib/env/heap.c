@@ -1,6 +1,5 @@
 /* Small DMA allocations: one DPDK heap per NUMA node, grown in doubling regions. */
 #include "env/memory.h"
-#include "util/thread.h"
 
 #include <gyre/log.h>
 #include <rte_eal.h>
@@ -59,7 +58,7 @@ static bool eal_start(void)
 	pthread_t thread;
 
 	if (!tried) {
-		if (!has_descriptors() || thread_start(&thread, eal_init, &result))
+		if (!has_descriptors() || gyre_thread_start(&thread, eal_init, &result))
 			return false;
 		pthread_join(thread, NULL);
 		tried = true;

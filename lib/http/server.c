@@ -1,8 +1,8 @@
 /* The HTTP server's life, and its limits on connections. */
 #include "http/internal.h"
 #include "rpc/metrics.h"
-#include "util/thread.h"
 
+#include <gyre/env.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -113,7 +113,7 @@ int http_server_start(struct http_server *server, struct gyre_error *err)
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_MEMORY,
 		MHD_OPTION_END);
 	/* clang-format on */
-	if (server->daemon && !thread_start(&server->acceptor, acceptor_main, server))
+	if (server->daemon && !gyre_thread_start(&server->acceptor, acceptor_main, server))
 		return 0;
 	if (server->daemon)
 		mhd.stop_daemon(server->daemon);

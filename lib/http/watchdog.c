@@ -1,8 +1,8 @@
 /* Gives each HTTP connection a deadline, and ends it there. */
 #include "http/internal.h"
-#include "util/thread.h"
 #include "util/timespec.h"
 
+#include <gyre/env.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -58,7 +58,7 @@ int watchdog_start(struct watchdog *watchdog)
 	*watchdog = (struct watchdog){ .lock = PTHREAD_MUTEX_INITIALIZER,
 				       .changed = PTHREAD_COND_INITIALIZER,
 				       .clients = GYRE_LIST_INIT(watchdog->clients) };
-	return thread_start(&watchdog->thread, watchdog_main, watchdog);
+	return gyre_thread_start(&watchdog->thread, watchdog_main, watchdog);
 }
 
 void watchdog_stop(struct watchdog *watchdog)

@@ -1,8 +1,8 @@
 /* The manager's thread. Its lock comes before the control lock, which it takes to reach a core. */
 #include "nvmf/nvmf.h"
 #include "nvmf/rdma.h"
-#include "util/thread.h"
 
+#include <gyre/env.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -122,7 +122,7 @@ int rdma_manager_start(struct gyre_error *err)
 	bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (epoll < 0 || bell < 0 || epoll_ctl(epoll, EPOLL_CTL_ADD, bell, &input) ||
 	    epoll_ctl(epoll, EPOLL_CTL_ADD, channel->fd, &input) ||
-	    (errno = -thread_start(&thread, manage, NULL))) {
+	    (errno = -gyre_thread_start(&thread, manage, NULL))) {
 		rc = gyre_fail_errno(err, "cannot start the RDMA transport");
 		close_all();
 		return rc;

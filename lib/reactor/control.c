@@ -1,6 +1,6 @@
 /* The control lock, waiting under it, and calls into the reactors. */
 #include "reactor/reactor.h"
-#include "util/thread.h"
+#include "util/futex.h"
 
 #include <gyre/log.h>
 #include <stdlib.h>

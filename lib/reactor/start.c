@@ -1,8 +1,8 @@
 /* Starting and stopping the reactors, and what can be asked about them. */
 #include "reactor/reactor.h"
 #include "util/sized.h"
-#include "util/thread.h"
 
+#include <gyre/env.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,7 +154,7 @@ static int reactor_start(unsigned int core, const struct cpus *cpus, bool poll,
 	reactor->poll = poll;
 	rc = reactor_equip(reactor, err);
 	if (!rc) {
-		rc = thread_start(&reactor->thread, reactor_main, reactor);
+		rc = gyre_thread_start(&reactor->thread, reactor_main, reactor);
 		if (rc)
 			gyre_error_set(err, rc, "cannot start a reactor on CPU %u: %s",
 				       reactor->cpu, strerror(-rc));

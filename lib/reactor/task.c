@@ -5,9 +5,9 @@
  */
 #include "reactor/task.h"
 #include "reactor/reactor.h"
-#include "util/thread.h"
 #include "util/timespec.h"
 
+#include <gyre/env.h>
 #include <gyre/log.h>
 #include <string.h>
 
@@ -42,7 +42,7 @@ static int keep_spare_and_unlock(struct task_pool *pool)
 
 	pool->threads += wanted;
 	pthread_mutex_unlock(&pool->lock);
-	rc = wanted ? thread_start(NULL, worker_main, pool) : 0;
+	rc = wanted ? gyre_thread_start(NULL, worker_main, pool) : 0;
 	if (rc) {
 		pthread_mutex_lock(&pool->lock);
 		pool->threads--;

@@ -4,8 +4,8 @@
  */
 #include "server.h"
 #include "util/sized.h"
-#include "util/thread.h"
 
+#include <gyre/env.h>
 #include <gyre/list.h>
 #include <gyre/log.h>
 #include <stdlib.h>
@@ -78,7 +78,7 @@ static void admit(struct gyre_rpc_server *server, int fd)
 	client = malloc(sizeof(*client));
 	if (client)
 		*client = (struct client){ .service = &server->service, .fd = fd };
-	if (!client || thread_start(&client->thread, client_main, client)) {
+	if (!client || gyre_thread_start(&client->thread, client_main, client)) {
 		refuse(fd, "there is no memory or no thread for another RPC connection");
 		free(client);
 		return;
@@ -156,7 +156,7 @@ int gyre_rpc_server_start(struct gyre_rpc_server *server, struct gyre_error *err
 	if (server->started)
 		return 0;
 	check_allowed(server->service.policy.allowed);
-	rc = thread_start(&server->thread, server_main, server);
+	rc = gyre_thread_start(&server->thread, server_main, server);
 	if (rc)
 		return gyre_fail(err, rc, "cannot start the RPC server: %s", strerror(-rc));
 	server->started = true;

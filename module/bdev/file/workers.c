@@ -4,8 +4,8 @@
  */
 #include "disk.h"
 
+#include <gyre/env.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #define MAX_WORKERS	 64
@@ -63,16 +63,11 @@ static void sort_inbox(struct workers *workers)
 	}
 }
 
-/* Signals are the application's, and SIGXFSZ must come back as an error, not end the process. */
+/* With signals blocked, SIGXFSZ comes back as an error and does not end the process. */
 static int add_worker(struct workers *workers)
 {
-	sigset_t all, before;
-	int error;
+	int error = -gyre_thread_start(&workers->threads[workers->count], worker_main, workers);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&workers->threads[workers->count], NULL, worker_main, workers);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (!error) {
 		workers->count++;
 		workers->idle++;

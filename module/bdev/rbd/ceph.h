@@ -38,8 +38,6 @@ typedef int errand_fn(void *arg, struct gyre_error *err);
 int errand_run(struct errand **slot, errand_fn *fn, void *arg, struct gyre_error *err);
 /* Has release(arg) run after the errand, which may be NULL. It may not have when this returns. */
 void errand_release(struct errand *earlier, errand_fn *release, void *arg);
-/* Starts a thread that takes no signal, and so neither do Ceph's. Returns an errno. Any thread. */
-int ceph_thread_start(pthread_t *thread, void *(*fn)(void *arg), void *arg);
 
 /* A connection, which a registration and each of its images hold. */
 struct cluster {

@@ -1,7 +1,7 @@
 /* Runs what Ceph may never return from on a thread of its own, so that the caller can give up. */
 #include "ceph.h"
 
-#include <signal.h>
+#include <gyre/env.h>
 #include <stdlib.h>
 
 #define PATIENCE_SECONDS 15
@@ -17,19 +17,6 @@ struct errand {
 	bool done, abandoned;
 	errand_fn *release;
 };
-
-int ceph_thread_start(pthread_t *thread, void *(*fn)(void *arg), void *arg)
-{
-	sigset_t all, before;
-	int error;
-
-	sigfillset(&all);
-	sigdelset(&all, SIGBUS); /* librbd copies a vhost guest's memory, which can shrink */
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(thread, NULL, fn, arg);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return error;
-}
 
 static void *errand_main(void *arg)
 {
@@ -84,7 +71,7 @@ static struct errand *errand_start(errand_fn *fn, void *arg)
 		return NULL;
 	errand->fn = fn;
 	errand->arg = arg;
-	error = ceph_thread_start(&errand->thread, errand_main, errand);
+	error = -gyre_thread_start(&errand->thread, errand_main, errand);
 	if (!error)
 		return errand;
 	free(errand);

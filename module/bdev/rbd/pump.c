@@ -1,6 +1,7 @@
 /* An image's thread: hands the reactors' requests to librbd, and sends back what completes. */
 #include "ceph.h"
 
+#include <gyre/env.h>
 #include <gyre/log.h>
 #include <poll.h>
 #include <string.h>
@@ -146,7 +147,7 @@ int pump_start(struct image *image, struct gyre_error *err)
 	int error;
 
 	image->pumping = true;
-	error = ceph_thread_start(&image->pump, pump_main, image);
+	error = -gyre_thread_start(&image->pump, pump_main, image);
 	if (!error)
 		return 0;
 	image->pumping = false;

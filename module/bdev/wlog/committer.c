@@ -1,8 +1,8 @@
 /* Commits the writes that have gathered: on the home core, or on a thread if the medium blocks. */
 #include "wlog.h"
 
+#include <gyre/env.h>
 #include <gyre/log.h>
-#include <signal.h>
 #include <string.h>
 
 static void commit_done(struct gyre_work *work)
@@ -97,21 +97,16 @@ void committer_kick(struct wlog *wlog)
 int committer_start(struct wlog *wlog, struct gyre_error *err)
 {
 	struct committer *committer = &wlog->committer;
-	sigset_t all, before;
-	int error;
+	int rc;
 
 	committer->run.fn = commit;
 	committer->done.fn = commit_done;
 	if (wlog->log.medium.kind != MEDIUM_FILE)
 		return 0;
 	sem_init(&committer->wake, 0, 0);
-	/* Signals are the application's. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&committer->thread, NULL, commit_thread, wlog);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (error)
-		return gyre_fail(err, -error, "cannot start the log's thread: %s", strerror(error));
+	rc = gyre_thread_start(&committer->thread, commit_thread, wlog);
+	if (rc)
+		return gyre_fail(err, rc, "cannot start the log's thread: %s", strerror(-rc));
 	pthread_setname_np(committer->thread, "gyre_wlog");
 	committer->has_thread = true;
 	return 0;
