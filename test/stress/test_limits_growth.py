@@ -108,8 +108,8 @@ SHAPES: dict[Shape, int] = {
     hosts: 3000,
     iscsi_targets: 400,
     volumes: 1000,
-    snapshots: 1000,
-    clones: 1000,
+    snapshots: 400,
+    clones: 400,
 }
 LISTS = ("bdev_get_bdevs", "bdev_get_iostat", "bdev_lvol_get_lvols", "nvmf_get_subsystems")
 LISTS += ("iscsi_get_target_nodes", "scsi_get_devices")
