@@ -45,6 +45,7 @@ static void *client_main(void *arg)
 
 static void join_clients(struct gyre_rpc_server *server, bool all)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a client is unlinked before it is freed */
 	gyre_list_for_each_safe(struct client, client, &server->clients, link) {
 		if (!all && !__atomic_load_n(&client->finished, __ATOMIC_RELAXED))
 			continue;
