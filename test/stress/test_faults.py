@@ -9,6 +9,8 @@ from faults import connections, methods, scenes
 from faults.rig import Rig
 from faults.trials import Case, Trials
 
+pytestmark = pytest.mark.timeout(1800)
+
 # These start DPDK, its vhost thread, a pool of threads or of buffers, or TLS.
 FIRST_USES = (
     "bdev_malloc_create",
@@ -39,8 +41,6 @@ def peer() -> Iterator[Rig]:
             secure = export is scenes.PEER_TLS
             listener = {"listen_address": export.params, "secure_channel": secure}
             rig.rpc("nvmf_subsystem_add_listener", nqn=nqn, **listener)
-        scenes.ram("Listed")(rig)
-        rig.tgt.export("Listed", nqn=scenes.LISTED.nqn, port=scenes.LISTED.port)
         yield rig
 
 

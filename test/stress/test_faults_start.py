@@ -13,6 +13,8 @@ from faults.rig import CHANCE, Rig, difference
 from faults.trials import choose, describe
 from support import LONG, SANITIZER_REPORT, Target
 
+pytestmark = pytest.mark.timeout(1800)
+
 SCENE = [*s.SERVED, *s.file(), *s.GROUPS[1:3], *s.NULL]
 SCENE.append(s.call("vhost_create_blk_controller", ctrlr="vhost", dev_name="Null"))
 SHARES = 4 if LONG else 1

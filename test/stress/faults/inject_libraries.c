@@ -53,10 +53,10 @@ EARLY void *malloc(size_t size)
 	return started && library_fails(__builtin_return_address(0)) ? NULL : NEXT(malloc)(size);
 }
 
-EARLY void *calloc(size_t count, size_t size)
+EARLY void *calloc(size_t nmemb, size_t size)
 {
 	return started && library_fails(__builtin_return_address(0)) ? NULL
-								     : NEXT(calloc)(count, size);
+								     : NEXT(calloc)(nmemb, size);
 }
 
 /* LeakSanitizer excuses the loader's blocks only when the loader calls it directly. */

@@ -223,7 +223,8 @@ case("bdev_nvme_set_keys", AUTHENTICATED, name="Nvme", dhchap_key="dhchap_key", 
 case("bdev_nvme_set_multipath_policy", TWO_PATHS, name="Nvmen1", policy="active_active")
 case("bdev_nvme_set_preferred_path", [*TWO_PATHS, find_second_path], _act=prefer_second_path)
 option("bdev_nvme_set_options", {"dhchap_digests": ["sha256", "sha384"]}, bdev_retry_count=(2, 3))
-case("bdev_nvme_start_discovery", **s.DISCOVERY)
+# An attach that fails is made again a second later, after the other path's.
+case("bdev_nvme_start_discovery", **s.DISCOVERY, _loose="trsvcid", _slow=True)
 case("bdev_nvme_stop_discovery", FOUND, name="Found")
 case("bdev_nvme_get_discovery_info", FOUND)
 

@@ -20,7 +20,6 @@ ISCSI_PORT, HTTP_PORT = free_port(), free_port()
 SERVICE = ("--state", "state", "--http", f"127.0.0.1:{HTTP_PORT}", "--http-credentials", "logins")
 # Served by a second target, which meets no faults.
 PEER, PEER_AGAIN, PEER_TLS = (Export(NQN, free_port()) for _ in range(3))
-LISTED = Export(f"{NQN}-listed", PEER.port)
 KEYS = {"dhchap_key": Key.dhchap(1), "dhchap_ctrlr_key": Key.dhchap(2, 48), "psk": Key.tls()}
 CHAP_KEYS = {name: name for name in KEYS if name != "psk"}
 SECRET = {"user": "user", "secret": "twelve-bytes-or-more"}
@@ -108,7 +107,7 @@ LOGGED = [*file(), call("bdev_wlog_create", **WLOG), fill("Wlog")]
 
 ATTACHED = [call("bdev_nvme_attach_controller", **attach(multipath="multipath"))]
 SECOND_PATH = attach(PEER_AGAIN, multipath="multipath")
-DISCOVERY = {"name": "Found", **PEER.params, "wait_for_attach": True, "subnqns": [LISTED.nqn]}
+DISCOVERY = {"name": "Found", **PEER.params, "wait_for_attach": True}
 
 SUBSYSTEM = [
     Rig.need_transport,

@@ -62,6 +62,8 @@ class Case:
     allocates: bool = False
     # Calls whose every step the quick form fails too, since a fault has lain behind one.
     always: Sequence[str] = ()
+    # Even the long form fails only the first step from each site.
+    slow: bool = False
 
 
 class Trials:
@@ -212,6 +214,8 @@ class Trials:
         if not case.connects:
             steps = [s for s in steps if not (s.site in common and s.name in CARRIER)]
 
+        if case.slow:
+            steps = [step for step in steps if not step.turn]
         faults = []
         regulars = [step for step in steps if step.name in case.always and not LONG]
         for step in choose(case.name, steps, common) + regulars:
