@@ -195,7 +195,7 @@ void fuzz_start(void)
 static void run(struct fuzz_input *input)
 {
 	struct image *image = fuzz_number(input, 1) % 4 == 3 ? &of_files : &of_volumes;
-	uint32_t before, after;
+	uint32_t before = 0, after = 0;
 
 	image_restore(image, input);
 	blob_edit(image, input);

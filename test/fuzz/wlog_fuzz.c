@@ -28,7 +28,7 @@ static int create(void)
 		       path, field_count ? "true" : "false");
 }
 
-static void write_records(unsigned int count, uint8_t blocks)
+static void write_records(uint8_t count, uint8_t blocks)
 {
 	for (uint8_t i = 0; i < count; i++)
 		image_use(image_next_bdev(NULL),
