@@ -191,6 +191,10 @@ static enum iscsi_login_status start_session(struct iscsi_session *session)
 		if (target->header_digest > params->header_digest ||
 		    target->data_digest > params->data_digest)
 			return malformed(session, "it does not use a digest that is required");
+		if (params->first_burst > params->max_burst &&
+		    (params->immediate_data || !params->initial_r2t))
+			return malformed(session,
+					 "it leaves FirstBurstLength above MaxBurstLength");
 		session->parked =
 			!iscsi_options()->allow_duplicated_isid && iscsi_session_end_twins(session);
 		status = session->parked ? ISCSI_LOGIN_OK : attach_to_target(session);

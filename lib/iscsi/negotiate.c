@@ -92,6 +92,18 @@ static void declare_ours(struct iscsi_session *session, struct text *out)
 	text_add(out, "MaxRecvDataSegmentLength", "%u", session->params.receive_segment);
 }
 
+/* What MaxBurstLength will be once these pairs are answered, wherever among them it stands. */
+static uint32_t coming_max_burst(const struct iscsi_params *params, const struct text_pairs *pairs)
+{
+	uint64_t offer;
+
+	for (size_t i = 0; i < pairs->count; i++)
+		if (!strcmp(pairs->pair[i].key, "MaxBurstLength") &&
+		    !parse_uint(pairs->pair[i].value, LENGTH_MIN, LENGTH_MAX, &offer, NULL))
+			return GYRE_MIN(offer, ISCSI_MAX_BURST);
+	return params->max_burst;
+}
+
 const char *iscsi_negotiate(struct iscsi_session *session, const struct text_pairs *pairs,
 			    struct text *out)
 {
@@ -108,8 +120,8 @@ const char *iscsi_negotiate(struct iscsi_session *session, const struct text_pai
 		{ "MaxBurstLength", RULE_MIN, ISCSI_MAX_BURST, &params->max_burst,
 		  .min = LENGTH_MIN, .max = LENGTH_MAX },
 		{ "FirstBurstLength", RULE_MIN,
-		  GYRE_MIN(options->first_burst_length, ISCSI_MAX_BURST), &params->first_burst,
-		  .min = LENGTH_MIN, .max = LENGTH_MAX },
+		  GYRE_MIN(options->first_burst_length, coming_max_burst(params, pairs)),
+		  &params->first_burst, .min = LENGTH_MIN, .max = LENGTH_MAX },
 		{ "InitialR2T", RULE_MAX, false, &params->initial_r2t, NO_YES },
 		{ "ImmediateData", RULE_MIN, options->immediate_data, &params->immediate_data,
 		  NO_YES },

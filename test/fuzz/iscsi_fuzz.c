@@ -21,6 +21,8 @@
 
 #define LOGIN_FLAGS(stage, next) (ISCSI_TRANSIT | (stage) << 2 | (next))
 
+#define SMALL_SIZES "MaxRecvDataSegmentLength=512\nMaxBurstLength=1024\nFirstBurstLength=1024\n"
+
 enum step {
 	STEP_PDU,
 	STEP_LOG_IN,
@@ -146,13 +148,13 @@ static void send_login(struct peer *peer, uint8_t flags, struct fuzz_input *inpu
 
 static void log_in(struct peer *peer, unsigned int choice, struct fuzz_input *input)
 {
-	send_login(
-		peer, LOGIN_FLAGS(ISCSI_STAGE_OPERATIONAL, ISCSI_STAGE_FULL_FEATURE), input,
-		"InitiatorName=iqn.2016-06.io.example:%c\n%s\n%s%s%s%s%s", choice & 1 ? 'j' : 'i',
-		choice & 2 ? "SessionType=Discovery" : "TargetName=" OPEN,
-		choice & 4 ? "HeaderDigest=CRC32C\n" : "", choice & 8 ? "DataDigest=CRC32C\n" : "",
-		choice & 16 ? "InitialR2T=No\n" : "", choice & 32 ? "ImmediateData=No\n" : "",
-		choice & 64 ? "MaxRecvDataSegmentLength=512\nMaxBurstLength=1024\n" : "");
+	send_login(peer, LOGIN_FLAGS(ISCSI_STAGE_OPERATIONAL, ISCSI_STAGE_FULL_FEATURE), input,
+		   "InitiatorName=iqn.2016-06.io.example:%c\n%s\n%s%s%s%s%s",
+		   choice & 1 ? 'j' : 'i',
+		   choice & 2 ? "SessionType=Discovery" : "TargetName=" OPEN,
+		   choice & 4 ? "HeaderDigest=CRC32C\n" : "",
+		   choice & 8 ? "DataDigest=CRC32C\n" : "", choice & 16 ? "InitialR2T=No\n" : "",
+		   choice & 32 ? "ImmediateData=No\n" : "", choice & 64 ? SMALL_SIZES : "");
 }
 
 /* Answers the challenge, rightly unless the input changes the answer. */

@@ -75,6 +75,30 @@ def test_an_impossible_value_is_rejected_and_the_default_holds(node):
     assert session.receive(Op.R2T).desired == 262144
 
 
+MAX_BURST, FIRST_BURST = {"MaxBurstLength": 2048}, {"FirstBurstLength": 65536}
+
+
+def negotiate(node: Node, *steps: dict[str, object]) -> dict[str, str]:
+    session = node.connect()
+    for keys in (identity(node.name), *steps):
+        session.step(keys, OPERATIONAL)
+    session.step({}, OPERATIONAL, FULL_FEATURE)
+    return session.answers
+
+
+@pytest.mark.parametrize(
+    "steps", [[MAX_BURST | FIRST_BURST], [FIRST_BURST | MAX_BURST], [MAX_BURST, FIRST_BURST]]
+)
+def test_the_first_burst_is_cut_to_the_longest(node, steps):
+    assert negotiate(node, *steps)["FirstBurstLength"] == "2048"
+
+
+@pytest.mark.parametrize("steps", [[MAX_BURST], [FIRST_BURST, MAX_BURST]])
+def test_a_first_burst_that_is_left_too_long_is_refused_if_it_matters(node, steps):
+    assert refusal(negotiate, node, *steps) == 0x0200
+    assert negotiate(node, *steps, {"ImmediateData": "No"})["MaxBurstLength"] == "2048"
+
+
 @pytest.mark.parametrize(
     ("change", "status"),
     [

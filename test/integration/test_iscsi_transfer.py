@@ -43,7 +43,8 @@ def test_the_largest_transfer_comes_back(new_node, shared_tgt, tmp_path, kind):
 
 
 def test_a_read_is_cut_to_the_initiators_segments_and_bursts(node):
-    session = node.login(MaxRecvDataSegmentLength=1001, MaxBurstLength=2048, **DIGESTS)
+    bursts = {"MaxBurstLength": 2048, "FirstBurstLength": 2048}
+    session = node.login(MaxRecvDataSegmentLength=1001, **bursts, **DIGESTS)
     data = os.urandom(2560)
     session.write(0, data)
     session.send(session.read_command(0, len(data)))
