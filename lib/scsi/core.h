@@ -50,24 +50,25 @@ enum {
 	ATTENTION_POWER_ON = 1 << 0,
 	ATTENTION_TARGET_RESET = 1 << 1,
 	ATTENTION_LUN_RESET = 1 << 2,
-	ATTENTION_LUNS_CHANGED = 1 << 3,
-	ATTENTION_RESIZED = 1 << 4,
-	ATTENTION_MODE_CHANGED = 1 << 5,
-	ATTENTION_RESERVATION_PREEMPTED = 1 << 6,
-	ATTENTION_RESERVATION_RELEASED = 1 << 7,
-	ATTENTION_REGISTRATION_PREEMPTED = 1 << 8,
-	GATE_ATTENTIONS = (1 << 9) - 1,
+	ATTENTION_NEXUS_RESET = 1 << 3,
+	ATTENTION_LUNS_CHANGED = 1 << 4,
+	ATTENTION_RESIZED = 1 << 5,
+	ATTENTION_MODE_CHANGED = 1 << 6,
+	ATTENTION_RESERVATION_PREEMPTED = 1 << 7,
+	ATTENTION_RESERVATION_RELEASED = 1 << 8,
+	ATTENTION_REGISTRATION_PREEMPTED = 1 << 9,
+	GATE_ATTENTIONS = (1 << 10) - 1,
 
-	GATE_RESERVED = 1 << 9,	 /* by another's RESERVE */
-	GATE_NO_READ = 1 << 10,	 /* by a persistent reservation */
-	GATE_NO_WRITE = 1 << 11, /* likewise */
-	GATE_PROTECTED = 1 << 12,
-	GATE_DESCRIPTOR_SENSE = 1 << 13,
+	GATE_RESERVED = 1 << 10, /* by another's RESERVE */
+	GATE_NO_READ = 1 << 11,	 /* by a persistent reservation */
+	GATE_NO_WRITE = 1 << 12, /* likewise */
+	GATE_PROTECTED = 1 << 13,
+	GATE_DESCRIPTOR_SENSE = 1 << 14,
 	GATE_CONFLICTS = GATE_RESERVED | GATE_NO_READ | GATE_NO_WRITE,
 	GATE_STATE = GATE_CONFLICTS | GATE_PROTECTED | GATE_DESCRIPTOR_SENSE,
 
 	/* The rest counts the times that the nexus's tasks were aborted. */
-	GATE_EPOCH_STEP = 1 << 14,
+	GATE_EPOCH_STEP = 1 << 15,
 };
 #define GATE_EPOCH (~(uint32_t)(GATE_EPOCH_STEP - 1))
 
@@ -278,5 +279,7 @@ uint32_t scsi_conflicts(const struct scsi_reservations *state, const struct scsi
 
 /* reserve.c and reservation_report.c */
 scsi_handler scsi_reserve, scsi_release, scsi_reservation_out, scsi_reservation_in;
+/* Ends the RESERVE, if that nexus has it. With the control lock. */
+void scsi_reserve_end(struct scsi_lun *lun, const struct scsi_nexus *nexus);
 
 #endif

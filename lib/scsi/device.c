@@ -247,14 +247,9 @@ void scsi_nexus_destroy(struct scsi_nexus *nexus)
 	if (!nexus)
 		return;
 	gyre_list_remove(&nexus->link);
-	for (unsigned int id = 0; id < SCSI_MAX_LUNS; id++) {
-		struct scsi_lun *lun = nexus->device->luns[id];
-
-		if (lun && lun->reservations.reserver == nexus) {
-			lun->reservations.reserver = NULL;
-			scsi_gates_update(lun);
-		}
-	}
+	for (unsigned int id = 0; id < SCSI_MAX_LUNS; id++)
+		if (nexus->device->luns[id])
+			scsi_reserve_end(nexus->device->luns[id], nexus);
 	free(nexus);
 }
 

@@ -75,6 +75,14 @@ static void lun_reset(struct scsi_lun *lun, const struct scsi_reset *reset)
 	scsi_gates_update(lun);
 }
 
+/* As if the initiator had gone and come back. */
+static void nexus_reset(struct scsi_lun *lun, struct scsi_nexus *nexus)
+{
+	scsi_gate_abort_tasks(lun, nexus);
+	nexus->gates[lun->id] |= ATTENTION_NEXUS_RESET;
+	scsi_reserve_end(lun, nexus);
+}
+
 static void reset_return(struct gyre_work *work)
 {
 	reset_of(work)->done(reset_of(work));
@@ -84,7 +92,7 @@ static void reset_run(struct gyre_work *work)
 {
 	struct scsi_reset *reset = reset_of(work);
 	struct scsi_device *device = reset->nexus->device;
-	bool all = reset->kind == SCSI_RESET_TARGET;
+	bool all = reset->kind == SCSI_RESET_TARGET || reset->kind == SCSI_RESET_NEXUS;
 	unsigned int first = all ? 0 : reset->lun, end = all ? SCSI_MAX_LUNS : first + 1;
 
 	reset->result = SCSI_RESET_COMPLETE;
@@ -92,9 +100,12 @@ static void reset_run(struct gyre_work *work)
 		reset->result = SCSI_RESET_NO_LUN;
 		end = first;
 	}
-	for (unsigned int id = first; id < end; id++)
-		if (device->luns[id])
+	for (unsigned int id = first; id < end; id++) {
+		if (device->luns[id] && reset->kind == SCSI_RESET_NEXUS)
+			nexus_reset(device->luns[id], reset->nexus);
+		else if (device->luns[id])
 			lun_reset(device->luns[id], reset);
+	}
 	for (unsigned int id = first; id < end && !reset->result; id++)
 		if (device->luns[id] && !scsi_lun_drain(device->luns[id]))
 			reset->result = SCSI_RESET_FAILED;

@@ -43,14 +43,19 @@ uint32_t scsi_reserve(struct scsi_task *task, struct scsi_lun *lun)
 	return SCSI_GOOD;
 }
 
+void scsi_reserve_end(struct scsi_lun *lun, const struct scsi_nexus *nexus)
+{
+	if (lun->reservations.reserver != nexus)
+		return;
+	lun->reservations.reserver = NULL;
+	scsi_gates_update(lun);
+}
+
 uint32_t scsi_release(struct scsi_task *task, struct scsi_lun *lun)
 {
 	if (lun->reservations.count)
 		return defer_to_registrations(task, lun);
-	if (lun->reservations.reserver == task->nexus) {
-		lun->reservations.reserver = NULL;
-		scsi_gates_update(lun);
-	}
+	scsi_reserve_end(lun, task->nexus);
 	return SCSI_GOOD;
 }
 

@@ -187,6 +187,7 @@ enum scsi_reset_kind {
 	SCSI_CLEAR_TASK_SET,
 	SCSI_RESET_LUN,
 	SCSI_RESET_TARGET, /* ignores lun */
+	SCSI_RESET_NEXUS,  /* likewise, and leaves the other nexuses' tasks alone */
 };
 
 enum scsi_reset_result {
@@ -208,8 +209,8 @@ struct scsi_reset {
 };
 
 /*
- * By the time done is called, on this core, no task that any nexus had prepared can touch the bdev
- * any more: it has ended, or will end as SCSI_TASK_ABORTED. Reactor only.
+ * By the time done is called, on this core, no task that was prepared and that it reaches can touch
+ * the bdev any more: it has ended, or will end as SCSI_TASK_ABORTED. Reactor only.
  */
 void scsi_reset_start(struct scsi_nexus *nexus, struct scsi_reset *reset);
 

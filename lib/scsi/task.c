@@ -54,8 +54,8 @@ void scsi_forget_luns_changed(struct scsi_nexus *nexus)
 
 uint32_t scsi_take_attention(const struct scsi_task *task)
 {
-	static const uint16_t codes[] = { 0x2900, 0x2902, 0x2903, 0x3f0e, 0x2a09,
-					  0x2a01, 0x2a03, 0x2a04, 0x2a05 };
+	static const uint16_t codes[] = { 0x2900, 0x2902, 0x2903, 0x2907, 0x3f0e,
+					  0x2a09, 0x2a01, 0x2a03, 0x2a04, 0x2a05 };
 	_Atomic uint32_t *gate = &task->nexus->gates[task->lun];
 	uint32_t pending = *gate & GATE_ATTENTIONS, first = pending & -pending;
 

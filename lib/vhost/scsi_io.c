@@ -205,6 +205,11 @@ static void take_waiting_commands(struct vhost_session *session)
 
 static void manage(struct scsi_request *request, const struct virtio_scsi_ctrl_tmf_req *function)
 {
+	static const enum scsi_reset_kind resets[] = {
+		[VIRTIO_SCSI_T_TMF_CLEAR_TASK_SET] = SCSI_CLEAR_TASK_SET,
+		[VIRTIO_SCSI_T_TMF_I_T_NEXUS_RESET] = SCSI_RESET_NEXUS,
+		[VIRTIO_SCSI_T_TMF_LOGICAL_UNIT_RESET] = SCSI_RESET_LUN,
+	};
 	struct vhost_session *session = request->base.queue->session;
 	unsigned int lun;
 	struct scsi_nexus *nexus = find_target(session, function->lun, &lun);
@@ -220,20 +225,18 @@ static void manage(struct scsi_request *request, const struct virtio_scsi_ctrl_t
 		answer(request, &response, 1, 1);
 		return;
 	case VIRTIO_SCSI_T_TMF_CLEAR_TASK_SET:
+	case VIRTIO_SCSI_T_TMF_I_T_NEXUS_RESET:
 	case VIRTIO_SCSI_T_TMF_LOGICAL_UNIT_RESET:
 		visit_commands(session, function, lun, true);
 		if (!nexus)
 			break;
 		request->reset.done = reset_done;
 		request->reset.lun = lun;
-		request->reset.kind = function->subtype == VIRTIO_SCSI_T_TMF_CLEAR_TASK_SET
-					      ? SCSI_CLEAR_TASK_SET
-					      : SCSI_RESET_LUN;
+		request->reset.kind = resets[function->subtype];
 		scsi_reset_start(nexus, &request->reset);
 		return;
 	case VIRTIO_SCSI_T_TMF_ABORT_TASK:
 	case VIRTIO_SCSI_T_TMF_ABORT_TASK_SET:
-	case VIRTIO_SCSI_T_TMF_I_T_NEXUS_RESET:
 		visit_commands(session, function, lun, true);
 		break;
 	default:

@@ -182,7 +182,7 @@ static void reset_start(unsigned int initiator, unsigned int choice)
 {
 	struct scsi_reset *reset = malloc(sizeof(*reset));
 
-	*reset = (struct scsi_reset){ .done = reset_done, .kind = choice % 3, .lun = choice >> 6 };
+	*reset = (struct scsi_reset){ .done = reset_done, .kind = choice % 4, .lun = choice >> 6 };
 	outstanding++;
 	scsi_reset_start(nexuses[initiator], reset);
 }

@@ -14,6 +14,7 @@ from vhost_user import GOOD, Reply, address, cdb16
 pytest_plugins = ["vhost_fixtures"]
 
 READY, INQUIRY = bytes(6), bytes([0x12, 0, 0, 0, 36, 0])
+RESERVE, CONFLICT = b"\x16" + bytes(5), 0x18
 TRANSPORT_RESET, PARAMETER_CHANGE = 1, 3
 RESCAN, REMOVED = 1, 2
 ABORT_TASK, ABORT_TASK_SET, CLEAR_ACA, CLEAR_TASK_SET, NEXUS_RESET, LUN_RESET, QUERY_TASK = range(7)
@@ -93,9 +94,21 @@ def test_an_abort_is_answered_only_after_its_command(vhost: Rig, function: int) 
     vhost.release("EE_Ram")
     assert abort.wait() == COMPLETE and guest.queues[3].used_index[0] == 1
     assert Reply.of(write).response == (2 if function <= CLEAR_TASK_SET else 4)
-    assert guest.outcome(READY) == (0x62903 if function == LUN_RESET else GOOD)
+    assert guest.outcome(READY) == {LUN_RESET: 0x62903, NEXUS_RESET: 0x62907}.get(function, GOOD)
     assert guest.read(1023) == bytes(512)
     assert guest.manage(CLEAR_ACA).wait() == REJECTED
+
+
+def test_a_nexus_reset_ends_that_guests_reserve_and_tells_only_it(vhost: Rig) -> None:
+    guest, other = vhost.scsi("s", vhost.ram("Ram")), vhost.another_guest("s")
+    assert guest.outcome(RESERVE) == GOOD
+    assert other.manage(NEXUS_RESET).wait() == COMPLETE
+    assert [other.outcome(READY) for _ in range(2)] == [0x62907, CONFLICT]
+    assert guest.outcome(READY) == GOOD
+
+    assert guest.manage(NEXUS_RESET).wait() == COMPLETE
+    assert other.outcome(RESERVE) == GOOD
+    assert [guest.outcome(READY) for _ in range(2)] == [0x62907, CONFLICT]
 
 
 @pytest.mark.parametrize("enables_last", [True, False], ids=["as_qemu", "queue_by_queue"])
