@@ -13,9 +13,10 @@ CODEGEN += -O2
 CPPFLAGS += -DNDEBUG
 endif
 ifeq ($(ENABLE_LTO),y)
-# GCC can keep machine code beside the bytecode, which the tests link.
-FAT_LTO := $(shell $(CC) -Werror -ffat-lto-objects -E -x c /dev/null >/dev/null 2>&1 && \
-	     echo -ffat-lto-objects)
+# GCC can keep machine code beside the bytecode, which the tests link. A recent clang takes the
+# first of these flags too, but not the second, which libgyre.a then needs.
+FAT_LTO := $(shell $(CC) -ffat-lto-objects -flinker-output=nolto-rel -E -x c /dev/null \
+	     >/dev/null 2>&1 && echo -ffat-lto-objects)
 CODEGEN += -flto=auto $(FAT_LTO)
 endif
 ifeq ($(ENABLE_ASAN),y)
