@@ -1,4 +1,4 @@
-# Completion for Gyre's programs. It reads their --help, so it knows a loaded module's methods too.
+# Completion for Gyre's programs. It reads their --help, so that the two cannot differ.
 # shellcheck shell=bash
 
 _gyre() {
