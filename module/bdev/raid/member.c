@@ -136,6 +136,16 @@ static int check_format(struct raid *raid, const struct candidate *candidate,
 	return layout_set_format(raid, candidate->handle, err);
 }
 
+static int check_loop(const struct raid *raid, const struct gyre_bdev *bdev, struct gyre_error *err)
+{
+	if (!raid->bdev || !mirror_carries(raid, bdev))
+		return 0;
+	return gyre_fail(err, -EINVAL,
+			 "RAID \"%s\" cannot be a member of itself, and bdev \"%s\" %s",
+			 raid_name(raid), gyre_bdev_get_info(bdev)->name,
+			 bdev == raid->bdev ? "is it" : "stands on it");
+}
+
 static int candidate_open(struct raid *raid, const char *name, struct candidate *candidate,
 			  struct gyre_error *err)
 {
@@ -153,13 +163,8 @@ static int candidate_open(struct raid *raid, const char *name, struct candidate 
 	candidate->handle = NULL;
 	if (gyre_object_is_dying(raid->object))
 		return gyre_fail(err, -ENODEV, "RAID \"%s\" is being deleted", raid_name(raid));
-	if (raid->bdev && bdev && mirror_carries(raid, bdev))
-		return gyre_fail(err, -EINVAL,
-				 "RAID \"%s\" cannot be a member of itself, and bdev \"%s\" %s",
-				 raid_name(raid), name,
-				 bdev == raid->bdev ? "is it" : "stands on it");
-	rc = gyre_bdev_open(name, &options, &candidate->handle, err);
-	if (rc)
+	if ((bdev && (rc = check_loop(raid, bdev, err))) ||
+	    (rc = gyre_bdev_open(name, &options, &candidate->handle, err)))
 		return rc;
 	candidate->info = handle_info(candidate->handle);
 	candidate->spare_copy = 0;
@@ -185,10 +190,14 @@ static int check_size(const struct raid *raid, const struct candidate *candidate
 static int seat(struct raid *raid, struct candidate *candidate, struct raid_member *place,
 		bool is_new, struct gyre_error *err)
 {
-	char *name = strdup(candidate->info->name);
+	/* Again, since another mirror may have taken this one while the candidate was read. */
+	int rc = check_loop(raid, gyre_bdev_of(candidate->handle), err);
 	struct gyre_object *held;
-	int rc = 0;
+	char *name;
 
+	if (rc)
+		return rc;
+	name = strdup(candidate->info->name);
 	if (!name)
 		return gyre_fail_nomem(err);
 	free(place->name);
