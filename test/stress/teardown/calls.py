@@ -45,13 +45,14 @@ class Pending:
     def is_answered(self, patience: float = 0) -> bool:
         return bool(select.select([self], [], [], patience)[0])
 
-    def error(self) -> RpcError | None:
+    def error(self, may_exit: bool = True) -> RpcError | None:
         """Wait for the reply. A target that exits may give none."""
         with self._socket:
             text = self._socket.recv(1 << 16)
+        assert text or may_exit, f"{self._method} had no reply"
         error = json.loads(text or "{}").get("error")
         return RpcError(self._method, error) if error else None
 
     def succeed(self) -> None:
-        if error := self.error():
+        if error := self.error(may_exit=False):
             raise error
