@@ -4,6 +4,7 @@ import json
 import struct
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -297,3 +298,43 @@ def test_what_stands_on_a_mirror_cannot_be_its_member(tgt):
     tgt.rpc("bdev_raid_create", **MIRROR | {"name": "Upper", "base_bdevs": ["B", "P"]})
     error = refusal(tgt, "bdev_raid_add_base_bdev", base_bdev="Upper", **add)
     assert "stands on it" in error.message
+
+
+def test_two_mirrors_cannot_take_each_other_at_once(tgt):
+    slow = {"avg_read_latency": 200_000, "p99_read_latency": 200_000}
+    slow |= {"avg_write_latency": 0, "p99_write_latency": 0}
+    for name in "AB":
+        add_ram(tgt, f"Ram{name}")
+        tgt.rpc("bdev_delay_create", name=f"Slow{name}", base_bdev_name=f"Ram{name}", **slow)
+        shape = {"name": name, "base_bdevs": [f"Slow{name}", "removed_base_bdev_1"]}
+        tgt.rpc("bdev_raid_create", **MIRROR | shape)
+
+    with ThreadPoolExecutor(2) as pool:
+        calls = [
+            pool.submit(tgt.rpc, "bdev_raid_add_base_bdev", raid_bdev=upper, base_bdev=lower)
+            for upper, lower in ("AB", "BA")
+        ]
+    assert sorted("stands on it" in str(call.exception()) for call in calls) == [False, True]
+
+
+def test_a_member_that_fails_during_a_stop_misses_no_acknowledged_write(
+    start_target, host, tmp_path
+):
+    """The log drains after the state's last save, and a restart takes both members to agree."""
+    tgt, data = start_target("--state", "state"), pattern(512)
+    add_files(tgt, tmp_path, "A", "B")
+    tgt.rpc("bdev_error_create", base_name="B")
+    tgt.rpc("bdev_raid_create", **MIRROR | {"base_bdevs": ["A", "EE_B"]})
+    tgt.rpc("bdev_error_create", base_name="R")
+    tgt.rpc("bdev_wlog_create", name="W", base_bdev_name="EE_R", log_path="log", log_size_mib=1)
+    for name in ("EE_R", "EE_B"):
+        tgt.rpc("bdev_error_inject_error", name=name, io_type="write", error_type="failure", num=1)
+    export = tgt.export("W")
+    host.connect(export).io_queue().run(spec.write(0, data))
+    wait_until(lambda: "cannot drain" in tgt.log(), "the log to rest")
+    tgt.stop()
+
+    tgt = start_target("--state", "state")
+    wait_until(lambda: not tgt.rpc("bdev_wlog_get_stats", name="W")["used_bytes"], "the drain")
+    io = host.connect(export).io_queue()
+    assert [io.run(spec.read(0, 512)).data for _ in "AB"] == [data, data]

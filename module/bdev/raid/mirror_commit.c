@@ -57,6 +57,16 @@ static int write_round(struct mirror *mirror, struct roles roles, uint32_t in_sy
 	return rc;
 }
 
+/* Without a superblock, only the state file can tell a restart that a member has been dropped. */
+static int check_saved(const struct mirror *mirror, uint32_t in_sync, struct gyre_error *err)
+{
+	if (!mirror->stopping || !(mirror->saved & mirror->recorded & ~in_sync))
+		return 0;
+	return gyre_fail(
+		err, -ESHUTDOWN,
+		"a member has failed too late in the shutdown to be noted, so writes fail");
+}
+
 static void change_roles(struct mirror *mirror, uint32_t rebuilt, uint32_t joining)
 {
 	struct roles old = mirror->roles, new;
@@ -88,7 +98,8 @@ static int commit_locked(struct mirror *mirror, uint32_t rebuilt, uint32_t joini
 		struct roles roles = mirror->roles;
 
 		in_sync = roles.in_sync | (roles.rebuilding & rebuilt);
-		rc = raid->superblock ? write_round(mirror, roles, in_sync, &sb, err) : 0;
+		rc = raid->superblock ? write_round(mirror, roles, in_sync, &sb, err)
+				      : check_saved(mirror, in_sync, err);
 	} while (rc > 0);
 	if (rc) {
 		mirror->failed_commits++;
