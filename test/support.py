@@ -109,27 +109,40 @@ class RpcError(Exception):
         self.data: Any = error.get("data")
 
 
-def call(server: Path | tuple[str, int], method: str, /, **params: Any) -> Any:
-    """Make one JSON-RPC call on a connection of its own, so that threads may call at once."""
+def dial(server: Path | tuple[str, int]) -> socket.socket:
+    conn = socket.socket(socket.AF_UNIX if isinstance(server, Path) else socket.AF_INET)
+    try:
+        conn.settimeout(TIMEOUT)
+        conn.connect(str(server) if isinstance(server, Path) else server)
+    except OSError:
+        conn.close()
+        raise
+    return conn
+
+
+def ask(conn: socket.socket, method: str, /, **params: Any) -> Any:
+    """Make one JSON-RPC call."""
     request: dict[str, Any] = {"jsonrpc": "2.0", "id": 1, "method": method}
     if params:
         request["params"] = params
-    local = isinstance(server, Path)
-    with socket.socket(socket.AF_UNIX if local else socket.AF_INET) as conn:
-        conn.settimeout(TIMEOUT)
-        conn.connect(str(server) if isinstance(server, Path) else server)
-        conn.sendall(json.dumps(request).encode())
-        received = b""
-        while chunk := conn.recv(1 << 20):
-            received += chunk
-            try:
-                reply = json.loads(received)
-            except ValueError:
-                continue  # replies have no delimiter, so this one is not whole yet
-            if "error" in reply:
-                raise RpcError(method, reply["error"])
-            return reply["result"]
+    conn.sendall(json.dumps(request).encode())
+    received = b""
+    while chunk := conn.recv(1 << 20):
+        received += chunk
+        try:
+            reply = json.loads(received)
+        except ValueError:
+            continue  # replies have no delimiter, so this one is not whole yet
+        if "error" in reply:
+            raise RpcError(method, reply["error"])
+        return reply["result"]
     raise ConnectionError(f"{method}: the server closed the connection after {received!r}")
+
+
+def call(server: Path | tuple[str, int], method: str, /, **params: Any) -> Any:
+    """Likewise on a connection of its own, so that threads may call at once."""
+    with dial(server) as conn:
+        return ask(conn, method, **params)
 
 
 @dataclass(frozen=True)

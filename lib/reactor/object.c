@@ -294,7 +294,6 @@ int objects_destroy_all(struct gyre_error *err)
 	int rc = 0;
 
 	shutting_down = true;
-	gyre_reactors_hurry();
 	/* Every bdev lets go of its requests before any target waits for them. */
 	for (uint64_t serial = 0; (object = lock_next(at, &serial, false));) {
 		if (object->kind->cls.quiesce)

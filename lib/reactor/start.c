@@ -212,6 +212,7 @@ int gyre_reactors_stop(struct gyre_error *err)
 	if (changing)
 		return gyre_fail(err, -EBUSY, "the reactors are starting or stopping already");
 	changing = true;
+	gyre_reactors_hurry();
 	rc = objects_destroy_all(err);
 	if (!rc)
 		rc = tasks_drain(err);

@@ -50,6 +50,16 @@ def test_a_kill_under_load_loses_no_acknowledged_write(start_target, host, tmp_p
     load.verify((tmp_path / "Base").read_bytes())
 
 
+def test_a_base_that_aborts_every_write_counts_as_failed(tgt, host, tmp_path):
+    add_file(tgt, tmp_path / "File")
+    tgt.rpc("bdev_error_create", base_name="File")
+    tgt.rpc("bdev_wlog_create", **LOG | {"base_bdev_name": "EE_File"})
+    aborts = {"io_type": "write", "error_type": "nvme_failure", "nvme_sc": 7, "num": 1 << 30}
+    tgt.rpc("bdev_error_inject_error", name="EE_File", **aborts)
+    host.connect(tgt.export("W")).io_queue().run(spec.write(0, pattern(512)))
+    assert "has not taken (abort requested)" in refusal(tgt, "bdev_wlog_delete", name="W").message
+
+
 class TestUndrainedLog:
     """A dedup store on the log has been flushed, and the base still has its earlier state."""
 

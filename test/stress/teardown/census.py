@@ -3,13 +3,32 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 from nvme_host.disk import TWO_CORES, with_transport
-from support import SANITIZER_REPORT, TIMEOUT, Target, program
+from support import SANITIZER_REPORT, TIMEOUT, Target, ask, dial, program
 
 SUPPRESSIONS = Path(__file__).with_name("dpdk.supp")
 # In place of 15 seconds, for a write whose target does not come back.
 FENCE_MS = 200
+
+
+class OneLine(Target):
+    """Calls share a connection, and so a thread of the target's.
+
+    LeakSanitizer can take a thread for an ended one that had its id, and miss what it points to.
+    """
+
+    _line = None
+
+    def rpc(self, method: str, /, **params: Any) -> Any:
+        self._line = self._line or dial(self.socket)
+        return ask(self._line, method, **params)
+
+    def kill(self) -> None:
+        super().kill()
+        if self._line:
+            self._line.close()
 
 
 def start(folder: Path, *flags: object) -> Target:
@@ -17,7 +36,7 @@ def start(folder: Path, *flags: object) -> Target:
     # By default TSan takes all traffic on sockets for one lock, which hides most races.
     options = f"io_sync=0 suppressions={SUPPRESSIONS} {os.environ.get('TSAN_OPTIONS', '')}"
     command = [program("nvmf_tgt"), *TWO_CORES, *flags]
-    tgt = Target(command, cwd=folder, env=os.environ | {"TSAN_OPTIONS": options})
+    tgt = OneLine(command, cwd=folder, env=os.environ | {"TSAN_OPTIONS": options})
     tgt.rpc("iobuf_set_options", small_pool_count=64, large_pool_count=8)
     tgt.rpc("sock_impl_set_options", impl_name="posix", send_buf_size=65536)
     tgt.rpc("bdev_nvme_set_options", write_fence_ms=FENCE_MS)
@@ -33,7 +52,6 @@ def _descriptors(tgt: Target) -> int:
 
 
 def _count(tgt: Target) -> dict[str, int]:
-    # First, since each call leaves a descriptor for a moment.
     counts = {"descriptors": _descriptors(tgt)}
     threads, groups = (
         tgt.rpc("thread_get_stats")["threads"],
