@@ -27,8 +27,9 @@ $(VENV)/requirements.txt: test/requirements.txt
 test: all unit-programs venv
 	$(PYTEST) $(PYTEST_WORKERS) test/unit test/integration $(PYTEST_FLAGS)
 
-test-power: $(filter %_power_test,$(UNIT_TESTS)) venv
-	GYRE_LONG=1 $(PYTEST) -n auto --timeout=900 test/unit -k power_test $(PYTEST_FLAGS)
+test-power: unit-programs venv
+	GYRE_LONG=1 $(PYTEST) -n auto --timeout=3600 test/unit $(PYTEST_FLAGS) \
+		-k "power_test or dedup_test or wlog_test or raid_superblock_test"
 
 # A file's tests share a guest, so they stay together. A guest seldom keeps two cores busy.
 test-guest: all fio-engines $(B)/test/drive venv
