@@ -196,3 +196,19 @@ def test_a_mirror_lasts_while_a_member_that_lasts_is_in_sync(start_target, file)
     assert not log_is_kept()
     tgt.rpc("bdev_raid_add_base_bdev", raid_bdev="R", base_bdev="File")
     wait_until(log_is_kept, "the rebuild")
+
+
+def test_a_dedup_store_that_has_moved_off_a_ram_disk_is_never_formatted_again(tgt, file):
+    def must_exist():
+        return saved(tgt, "bdev_dedup_create")[0]["must_exist"]
+
+    add_ram(tgt)
+    add_file(tgt, file)
+    tgt.rpc("bdev_raid_create", **MIRROR | {"base_bdevs": ["Ram", "removed_base_bdev_1"]})
+    tgt.rpc("bdev_dedup_create", name="D", base_bdev_name="R")
+    assert not must_exist()
+    tgt.rpc("bdev_raid_add_base_bdev", raid_bdev="R", base_bdev="File")
+    wait_until(lambda: "process" not in tgt.rpc("bdev_raid_get_bdevs", category="all")[0], "R")
+    assert must_exist()
+    tgt.rpc("bdev_raid_remove_base_bdev", name="File")
+    assert not must_exist()

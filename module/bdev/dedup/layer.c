@@ -136,8 +136,7 @@ static int dedup_start(struct gyre_layer *layer, struct gyre_bdev_info *info,
 		rc = gyre_layer_expose(layer, dedup, info, dedup->store.blocks, NULL, err);
 	}
 	if (rc) {
-		/* Or examine would bring up, at the next start, what this call says it did not
-		 * make. */
+		/* Or examine would later bring up what this call says it did not make. */
 		if (formats)
 			gyre_bdev_erase_head(layer->base, NULL);
 		dedup_free(dedup);
@@ -148,6 +147,16 @@ static int dedup_start(struct gyre_layer *layer, struct gyre_bdev_info *info,
 	args->size_in_mib = sb.size_in_mib;
 	args->must_exist = !base_info(layer->base)->fleeting;
 	return 0;
+}
+
+/* A mirror below may have gained or lost its last member that lasts. */
+static void dedup_save(const struct gyre_layer *layer, struct gyre_json_writer *writer)
+{
+	struct dedup_args args = *(const struct dedup_args *)layer->args;
+
+	if (layer->bdev)
+		args.must_exist = !gyre_bdev_get_info(layer->bdev)->fleeting;
+	gyre_rpc_save_call(writer, dedup_type.method, &args);
 }
 
 /* The store keeps its size, and takes up a base's new room when it is next loaded. */
@@ -166,6 +175,7 @@ const struct gyre_layer_type dedup_type = {
 	.method = "bdev_dedup_create",
 	.params = dedup_params,
 	.start = dedup_start,
+	.save = dedup_save,
 	.resized = dedup_resized,
 };
 
