@@ -71,8 +71,10 @@ for source in "$share"/doc/gyre/examples/*.c; do
 	name=$(basename "$source" .c)
 	for compiler in 'cc -std=c11 -x c' 'c++ -std=c++17 -x c++'; do
 		$compiler -Wall -Wextra -Werror $(pkg-config --cflags gyre) -c "$source" -o example.o
-		${compiler%% *} example.o $(pkg-config --libs gyre) -o "$name.${compiler%% *}.shared"
-		${compiler%% *} example.o $(pkg-config --static --libs gyre) -o "$name.${compiler%% *}.static"
+		# As clang and some builds of GCC do, keep every library that is named.
+		link=("${compiler%% *}" '-Wl,--no-as-needed' example.o)
+		"${link[@]}" $(pkg-config --libs gyre) -o "$name.${compiler%% *}.shared"
+		"${link[@]}" $(pkg-config --static --libs gyre) -o "$name.${compiler%% *}.static"
 	done
 done
 for kind in {cc,c++}.{shared,static}; do
