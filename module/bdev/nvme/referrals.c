@@ -93,8 +93,13 @@ static void attend(struct nvme_discovery *discovery, struct nvme_service *servic
 {
 	struct gyre_error err;
 
-	if (discovery->stopping || (!service->handle && gyre_clock() < service->next_attempt))
+	if (discovery->stopping)
 		return;
+	if (!service->handle && gyre_clock() < service->next_attempt) {
+		nvme_watch_until(&service->watch,
+				 service->next_attempt); /* the last may have failed */
+		return;
+	}
 	nvme_watch_stop(&service->watch);
 	if (!serve(discovery, service, news, &err))
 		return;

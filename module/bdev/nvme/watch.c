@@ -3,6 +3,8 @@
 
 #include <poll.h>
 
+#define SHORTAGE_PAUSE (10 * GYRE_NS_PER_MS)
+
 struct start {
 	struct nvme_watch *watch;
 	const struct gyre_nvme_wait *wait;
@@ -62,7 +64,17 @@ int nvme_watch_start(struct nvme_watch *watch, const struct gyre_nvme_wait *wait
 
 int nvme_watch_until(struct nvme_watch *watch, uint64_t deadline)
 {
-	return nvme_watch_start(watch, &(struct gyre_nvme_wait){ .fd = -1, .deadline = deadline });
+	int rc =
+		nvme_watch_start(watch, &(struct gyre_nvme_wait){ .fd = -1, .deadline = deadline });
+	uint64_t soon = gyre_clock() + SHORTAGE_PAUSE;
+
+	/* With no memory for a timer its owner is woken early, rather than never. */
+	if (rc && deadline != GYRE_NEVER) {
+		while (gyre_control_wait(soon))
+			;
+		watch->wake(watch->arg);
+	}
+	return rc;
 }
 
 void nvme_watch_stop(struct nvme_watch *watch)
