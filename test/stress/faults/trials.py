@@ -18,8 +18,9 @@ from .rig import Action, Rig, difference, lines
 PICKS = int(os.environ.get("GYRE_FAULT_PICKS", "6"))
 # How long a state gets to become what it should be.
 PATIENCE = TIMEOUT / 6
-# How many of OpenSSL's the long form fails, beside the first from each place.
-OPENSSL_PICKS = 100
+# How many of OpenSSL's calls and of these the long form fails, beside the first from each site.
+POLLS = ("recv", "recvmsg", "poll", "ppoll")
+REPEAT_PICKS = 100
 # A cache grows once, and a leak each time.
 REPEATS = 4
 # Each thread keeps its last 16 errors.
@@ -256,10 +257,10 @@ def choose(name: str, steps: list[Step], common: set[int], count: int = PICKS) -
     own = [step for step in steps if step.site not in common]
     chance = random.Random(f"{SEED} {name}")
     if LONG:
-        # A handshake makes ten thousand allocations, from a hundred places.
-        openssl = [step for step in steps if step.is_openssl]
-        chosen = {*chance.sample(openssl, min(len(openssl), OPENSSL_PICKS))}
-        once = [step for step in steps if step in chosen or not step.turn or not step.is_openssl]
+        # A handshake makes ten thousand allocations, and a reactor that spins keeps reading.
+        many = [step for step in steps if step.turn and (step.is_openssl or step.name in POLLS)]
+        left_out = set(many) - set(chance.sample(many, min(len(many), REPEAT_PICKS)))
+        once = [step for step in steps if step not in left_out]
         return once + [step._replace(lasting=True) for step in own if step.memory and step.is_own]
     shared = [step for step in steps if step.site in common and step.memory]
     by_site = {step.site: step for step in chance.sample(own, len(own))}
