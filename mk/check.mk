@@ -12,7 +12,7 @@ PYTHON_FILES := $(filter %.py,$(FILES))
 SHELL_FILES := $(filter %.sh %.bash configure .ci/run,$(FILES))
 TIDY_STAMPS := $(patsubst %,$(B)/lint/%.tidy,$(filter-out %.h $(LEFT_OUT),$(C_FILES)))
 
-PYTEST = GYRE_BUILD=$(B) PYTHONDONTWRITEBYTECODE=1 $(VENV)/bin/pytest
+PYTEST = GYRE_BUILD=$(B) PYTHONDONTWRITEBYTECODE=1 $(VENV)/bin/pytest $(if $(GYRE_LONG),--timeout=7200)
 # Two workers to a core, since many tests wait.
 PYTEST_WORKERS = -n $$((2 * $$(nproc))) --maxprocesses=8 --dist=worksteal
 
@@ -45,7 +45,7 @@ test-ceph: programs $(B)/test/bdev_conformance_test venv
 
 # Adds what is new to test/baseline, which a release then keeps for good.
 .PHONY: baselines
-baselines: programs abi-baseline venv
+baselines: all abi-baseline venv
 	GYRE_WRITE_BASELINES=1 $(PYTEST) test/integration/test_baselines.py
 
 # The lines that the tests run so far have reached, in a build with --enable-coverage.
