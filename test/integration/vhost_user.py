@@ -146,7 +146,13 @@ class Device:
     def __init__(self, path: Path, queues: int = 1, size: int = 64, without: int = 0) -> None:
         self.path, self.memory, self._without = path, Memory(), without
         self.queues = [Queue(self.memory, size) for _ in range(queues)]
-        self.connect()
+        self.socket = self.backend = socket.socket(socket.AF_UNIX)
+        self.socket.close()  # so that there is something to close, however far this gets
+        try:
+            self.connect()
+        except BaseException:
+            self.close()
+            raise
 
     def connect(self) -> None:
         """Hand the device over, as QEMU does at first and after it has lost the daemon."""
