@@ -257,6 +257,12 @@ void gyre_rpc_save_call(struct gyre_json_writer *writer, const char *method, con
  */
 bool gyre_rpc_saves_state(const struct gyre_json_writer *writer);
 
+/*
+ * Returns once the state file has what save writes now: for an object that has changed by itself.
+ * 0 if no state is kept, and -ESHUTDOWN after its last save. Control call; objects may be busy.
+ */
+int gyre_rpc_sync_state(struct gyre_error *err);
+
 /* Calls a method on this thread. params is JSON text or NULL. result may be NULL. Control call. */
 int gyre_rpc_call(const char *method, const char *params, struct gyre_json **result,
 		  struct gyre_error *err);

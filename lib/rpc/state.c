@@ -18,7 +18,7 @@ static struct {
 	} phase;
 	struct state_file file;
 	char *durable; /* the calls that the file holds, or after a failure should hold; or NULL */
-	bool saving;
+	bool saving, closed;
 	uint64_t changes, saved_changes; /* how many have asked for a save, and have had one */
 	struct gyre_error failure;	 /* of the last save */
 	uint64_t writes, failures;
@@ -112,6 +112,17 @@ static int save(struct gyre_error *err)
 	return cause.code ? gyre_fail(err, cause.code, "%s", cause.message) : 0;
 }
 
+int gyre_rpc_sync_state(struct gyre_error *err)
+{
+	GYRE_CONTROL_CALL(err);
+
+	if (state.closed)
+		return gyre_fail(err, -ESHUTDOWN, "the state has been saved for the last time");
+	if (state.phase != STATE_FOLLOWING)
+		return 0;
+	return state_notice_losses() ? save(err) : gyre_fail_nomem(err);
+}
+
 void state_change_begin(void)
 {
 	state_notice_losses();
@@ -163,6 +174,7 @@ int state_open(const char *path, bool *exists, struct gyre_error *err)
 	if (state.phase != STATE_OFF)
 		return gyre_fail(err, -EBUSY, "this process has a state file already");
 	state.phase = STATE_OPEN;
+	state.closed = false;
 	token = gyre_blocking_begin();
 	rc = state_file_open(&state.file, path, &cause)
 		     ?: state_file_read(&state.file, &state.durable, &cause);
@@ -203,9 +215,10 @@ void state_close(void)
 
 	if (state.phase == STATE_OFF)
 		return;
-	/* For what has changed by itself since the last call, such as a mirror's members. */
+	/* For what has changed by itself since the last call. */
 	if (state_notice_losses() && state.phase == STATE_FOLLOWING)
 		save(NULL);
+	state.closed = state.phase == STATE_FOLLOWING;
 	state.phase = STATE_OPEN;
 	while (state.saving || (state.saved_changes < state.changes && !state.failure.code))
 		gyre_control_wait(GYRE_NEVER);

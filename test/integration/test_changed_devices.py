@@ -180,7 +180,6 @@ def test_a_state_file_keeps_the_log_of_a_mirror_that_has_a_ram_disk(start_target
 
 def test_a_mirror_lasts_while_a_member_that_lasts_is_in_sync(start_target, file):
     def log_is_kept():
-        tgt.rpc("state_retry")
         calls = [json.loads(line) for line in (file.parent / "state").read_text().splitlines()[1:]]
         (params,) = (call["params"] for call in calls if call["method"] == "bdev_wlog_create")
         assert params["must_exist"] != params["replace_foreign"]

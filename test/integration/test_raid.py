@@ -317,6 +317,29 @@ def test_two_mirrors_cannot_take_each_other_at_once(tgt):
     assert sorted("stands on it" in str(call.exception()) for call in calls) == [False, True]
 
 
+@pytest.mark.parametrize("obstacle", [False, True])
+def test_the_state_has_a_members_failure_before_a_write_that_it_missed_succeeds(
+    start_target, host, tmp_path, obstacle
+):
+    tgt, data = start_target("--state", "state"), pattern(512)
+    add_files(tgt, tmp_path, "A", "B")
+    tgt.rpc("bdev_error_create", base_name="B")
+    tgt.rpc("bdev_raid_create", **MIRROR | {"base_bdevs": ["A", "EE_B"]})
+    export = tgt.export("R")
+    tgt.rpc("bdev_error_inject_error", name="EE_B", io_type="write", error_type="failure", num=1)
+    io = host.connect(export).io_queue()
+    if obstacle:
+        (tmp_path / "state.new").mkdir()
+        assert io.attempt(spec.write(0, data)).status
+        (tmp_path / "state.new").rmdir()
+    io.run(spec.write(0, data))
+    tgt.kill()
+
+    tgt = start_target("--state", "state")
+    assert members(tgt) == ["A"]
+    assert host.connect(export).io_queue().run(spec.read(0, 512)).data == data
+
+
 def test_a_member_that_fails_during_a_stop_misses_no_acknowledged_write(
     start_target, host, tmp_path
 ):

@@ -15,14 +15,6 @@ static int raid_destroy(void *owner, struct gyre_error *err)
 	return rc;
 }
 
-static void raid_hurry(void *owner)
-{
-	struct raid *raid = owner;
-
-	if (raid->mirror)
-		raid->mirror->stopping = true;
-}
-
 /* Members are about to be deleted in any order, and none of them has failed. */
 static void raid_quiesce(void *owner)
 {
@@ -48,7 +40,6 @@ const struct gyre_object_class raid_class = {
 	.size = sizeof(raid_class),
 	.noun = "RAID bdev",
 	.destroy = raid_destroy,
-	.hurry = raid_hurry,
 	.quiesce = raid_quiesce,
 	.release = raid_release,
 	.section = "bdev",

@@ -51,8 +51,6 @@ struct mirror {
 	/* A restart might take these to be in sync. No write that one missed is acknowledged. */
 	_Atomic uint32_t recorded;
 	uint32_t replaced; /* before the first start: places that lack the member first named */
-	uint32_t saved;	   /* those that the state file has as in sync */
-	bool stopping;	   /* so that file may not be written again */
 	unsigned int region_shift;
 	atomic_uint suspects; /* regions that are not agreed */
 	/* For a member that promises less than the array did when it started. */

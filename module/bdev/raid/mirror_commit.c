@@ -58,13 +58,17 @@ static int write_round(struct mirror *mirror, struct roles roles, uint32_t in_sy
 }
 
 /* Without a superblock, only the state file can tell a restart that a member has been dropped. */
-static int check_saved(const struct mirror *mirror, uint32_t in_sync, struct gyre_error *err)
+static int write_state(struct mirror *mirror, uint32_t in_sync, struct gyre_error *err)
 {
-	if (!mirror->stopping || !(mirror->saved & mirror->recorded & ~in_sync))
+	struct gyre_error why;
+
+	if (!(mirror->recorded & ~in_sync))
 		return 0;
-	return gyre_fail(
-		err, -ESHUTDOWN,
-		"a member has failed too late in the shutdown to be noted, so writes fail");
+	mirror_update_fleeting(mirror->raid);
+	if (!gyre_rpc_sync_state(&why))
+		return 0;
+	return gyre_fail(err, why.code, "writes fail until the state has the loss of a member: %s",
+			 why.message);
 }
 
 static void change_roles(struct mirror *mirror, uint32_t rebuilt, uint32_t joining)
@@ -99,7 +103,7 @@ static int commit_locked(struct mirror *mirror, uint32_t rebuilt, uint32_t joini
 
 		in_sync = roles.in_sync | (roles.rebuilding & rebuilt);
 		rc = raid->superblock ? write_round(mirror, roles, in_sync, &sb, err)
-				      : check_saved(mirror, in_sync, err);
+				      : write_state(mirror, in_sync, err);
 	} while (rc > 0);
 	if (rc) {
 		mirror->failed_commits++;

@@ -184,11 +184,14 @@ static void promote(struct mirror *mirror, unsigned int slot)
 {
 	struct gyre_error err;
 
-	if (mirror_flush(mirror, &err) || mirror_commit(mirror, slot_bit(slot), 0, &err))
+	if (mirror_flush(mirror, &err) || mirror_commit(mirror, slot_bit(slot), 0, &err)) {
 		mirror_drop(mirror, slot_bit(slot), UINT32_MAX, err.message);
-	else if (mirror_roles(mirror).in_sync & slot_bit(slot))
+	} else if (mirror_roles(mirror).in_sync & slot_bit(slot)) {
+		/* The others may be RAM disks, and a restart would then start it empty. */
+		gyre_rpc_sync_state(NULL);
 		gyre_log(GYRE_LOG_NOTICE, "RAID \"%s\" has rebuilt bdev \"%s\"",
 			 raid_name(mirror->raid), mirror->raid->members[slot].name);
+	}
 }
 
 uint64_t mirror_rebuild(struct mirror *mirror, unsigned int slot)

@@ -166,7 +166,7 @@ void raid_save(const struct raid *raid, struct gyre_json_writer *writer)
 		.base_bdevs = { raid->count, names },
 		.superblock = raid->superblock,
 	};
-	uint32_t current = 0, named = 0;
+	uint32_t current = 0;
 	bool lasts = false;
 
 	if (raid->mirror)
@@ -185,11 +185,7 @@ void raid_save(const struct raid *raid, struct gyre_json_writer *writer)
 		snprintf(vacant[slot], sizeof(vacant[slot]), VACANT "%u", slot);
 		names[slot] = stale || !raid->members[slot].name ? vacant[slot]
 								 : raid->members[slot].name;
-		if (raid->mirror && !stale)
-			named |= slot_bit(slot);
 	}
-	if (raid->mirror && gyre_rpc_saves_state(writer))
-		raid->mirror->saved = named;
 	gyre_rpc_save_call(writer, "bdev_raid_create", &args);
 }
 
