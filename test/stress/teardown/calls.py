@@ -47,10 +47,10 @@ class Pending:
 
     def error(self, may_exit: bool = True) -> RpcError | None:
         """Wait for the reply. A target that exits may give none."""
-        with self._socket:
+        text = b""
+        with self._socket, suppress(ConnectionResetError):
             text = self._socket.recv(1 << 16)
-        assert text or may_exit, f"{self._method} had no reply"
-        error = json.loads(text or "{}").get("error")
+        error = json.loads(text).get("error") if text else {"code": 0, "message": "no reply"}
         return RpcError(self._method, error) if error else None
 
     def succeed(self) -> None:
