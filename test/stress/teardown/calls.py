@@ -50,7 +50,8 @@ class Pending:
         text = b""
         with self._socket, suppress(ConnectionResetError):
             text = self._socket.recv(1 << 16)
-        error = json.loads(text).get("error") if text else {"code": 0, "message": "no reply"}
+        assert text or may_exit, f"{self._method} had no reply"
+        error = json.loads(text or "{}").get("error")
         return RpcError(self._method, error) if error else None
 
     def succeed(self) -> None:
