@@ -28,6 +28,10 @@ TIMEOUT = 60.0
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
 
+# Runs a command as root with mounts of its own. Real root needs no user namespace, and within a
+# chroot could not have one.
+UNSHARE = ["unshare", "--mount", *["--map-root-user"] * bool(os.geteuid())]
+
 T = TypeVar("T")
 
 _port_claims: list[socket.socket] = []

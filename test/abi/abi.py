@@ -142,6 +142,7 @@ def main() -> int:
     parser.add_argument("library", type=Path)
     parser.add_argument("--include", type=Path, default=HERE.parents[1] / "include")
     parser.add_argument("--baseline", type=Path, default=HERE)
+    parser.add_argument("--complete", action="store_true", help="fail on an unrecorded name too")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -157,7 +158,10 @@ def main() -> int:
         breaks += compare_types(args.baseline / "types.abi", types, scratch)
     if breaks:
         print(*breaks, "This breaks existing programs; see docs/library.md.", sep="\n")
-    return bool(breaks)
+    unrecorded = sorted(set(names) - set(promised)) if args.complete and not breaks else []
+    if unrecorded:
+        print(*unrecorded, "These are new; run make baselines.", sep="\n")
+    return bool(breaks or unrecorded)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, ROOT
+from support import BUILD, ROOT, UNSHARE
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -34,7 +34,7 @@ def shell(folder, script, *prefix, **variables):
 def isolated(folder, script, **variables):
     """Likewise, as root in namespaces with their own ports and sockets, and no checkout."""
     shutil.copy(USE, folder)
-    alone = ("unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork", "--mount-proc")
+    alone = (*UNSHARE, "--net", "--pid", "--fork", "--mount-proc")
     start = 'ip link set lo up; mount -t tmpfs none "$ROOT"; mount -t tmpfs none /var/tmp\n'
     return shell(folder, start + script, *alone, ROOT=ROOT, **variables)
 
@@ -60,6 +60,7 @@ def test_the_package_installs_serves_and_goes(tmp_path):
         done
         rm -f /etc/{passwd,group,shadow,gshadow,.pwd.lock}
         echo root:x:0:0::/root:/bin/sh >/etc/passwd && echo root:x:0: >/etc/group
+        mount -t tmpfs none /run  # or the package would tell this machine's systemd
         mount -t tmpfs none /etc/dpkg  # a container's settings would leave out the manual
         cp -r /var/lib/dpkg/{status,info/format} layers/var/lib/dpkg/
         mv layers/var/lib/dpkg/{,info/}format

@@ -15,7 +15,18 @@ from typing import Any
 import pytest
 
 from nvme_host import Host, spec
-from support import TIMEOUT, Export, RpcError, Target, call, free_port, program, run, wait_until
+from support import (
+    TIMEOUT,
+    UNSHARE,
+    Export,
+    RpcError,
+    Target,
+    call,
+    free_port,
+    program,
+    run,
+    wait_until,
+)
 
 Start = Callable[..., Target]
 
@@ -209,7 +220,7 @@ def test_an_export_listens_on_ipv6(start_target: Start) -> None:
 
 def test_a_busy_default_socket_stops_a_target_but_not_an_export(tmp_path: Path) -> None:
     # The default is a fixed path, so the targets get a /var/tmp of their own.
-    private = ["unshare", "-rm", "sh", "-c", 'mount --bind . /var/tmp && exec "$@"', "sh"]
+    private = [*UNSHARE, "sh", "-c", 'mount --bind . /var/tmp && exec "$@"', "sh"]
     if subprocess.run([*private, "true"], cwd=tmp_path, check=False).returncode:
         pytest.skip("needs a user namespace")
     command = [*private, str(program("nvmf_tgt"))]

@@ -9,12 +9,12 @@ import tempfile
 from collections.abc import Iterator
 
 from manual.pages import Block, Page
-from support import BUILD, ROOT, SANITIZER_REPORT, TIMEOUT
+from support import BUILD, ROOT, SANITIZER_REPORT, TIMEOUT, UNSHARE
 
 MARK = "@@ block at line"
 
 # The default RPC socket is in /var/tmp. When the shell ends, so does all that it started.
-UNSHARE = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+ALONE = ["--pid", "--fork", "--kill-child", "--mount-proc"]
 PROLOGUE = f"""
 set -euo pipefail
 mount -t tmpfs none /var/tmp
@@ -73,7 +73,7 @@ def check(page: Page, place: str, status: int | None, log: str) -> None:
 def run(page: Page, place: str = "here", **environment: str) -> None:
     """Run it on this machine: in a network of its own, unless it must reach a cluster."""
     network, setup = (["--net"], "ip link set lo up") if place == "here" else ([], "")
-    command = [*UNSHARE, "--map-root-user", *network, "bash", "-c", script(page, place, setup)]
+    command = [*UNSHARE, *ALONE, *network, "bash", "-c", script(page, place, setup)]
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, tempfile.TemporaryFile("a+") as log:
         try:
             status = subprocess.call(
@@ -94,5 +94,5 @@ def run(page: Page, place: str = "here", **environment: str) -> None:
 def run_in_guest(page: Page, guest, setup: str = "") -> None:
     """The guest's user is root already."""
     setup = f'sudo() {{ env "$@"; }}; {setup}'
-    command = shlex.join([*UNSHARE, "bash", "-c", script(page, "guest", setup)])
+    command = shlex.join([*UNSHARE, *ALONE, "bash", "-c", script(page, "guest", setup)])
     check(page, "guest", *guest.attempt(f'cd "$(mktemp -dp /run)"; exec {command}'))

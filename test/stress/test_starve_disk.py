@@ -16,7 +16,7 @@ from nvme_host.disk import create_bdev, serve
 from scarcity import MIB, Launch
 from starved_disks import BLOCK
 from starved_hosts import EXTENT
-from support import BUILD, LONG, SEED, RpcError, Target, wait_until
+from support import BUILD, LONG, SEED, UNSHARE, RpcError, Target, wait_until
 
 pytest_plugins = ["nvme_host.fixtures", "scarcity"]
 
@@ -45,10 +45,11 @@ def small(launch: Launch, tmp_path: Path) -> Iterator[SmallDisk]:
     folder = tmp_path / "small"
     folder.mkdir()
     script = 'mount -t tmpfs -o size=32m none "$0" && echo && exec cat'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder]
+    command = [*UNSHARE, "sh", "-c", script, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline(), "this machine allows no user namespace"
-        enter = ["nsenter", "-t", holder.pid, "--user", "--mount", "--preserve-credentials"]
+        user = ["--user", "--preserve-credentials"] * ("--map-root-user" in UNSHARE)
+        enter = ["nsenter", "-t", holder.pid, "--mount", *user]
         start = partial(launch, build=BUILD, wrapper=enter)
         yield SmallDisk(folder, Path(f"/proc/{holder.pid}/root{folder}"), start)
 
