@@ -203,7 +203,7 @@ static void run(struct fuzz_input *input)
 	if (image == &of_volumes && image_is_claimed(image))
 		try_volumes(input);
 	else if (image == &of_volumes)
-		CHECK_EQUAL(image->written, 0);
+		image_refused(!image->written);
 	else if (!image_is_claimed(image) && visit_files(input, &before))
 		CHECK(visit_files(&(struct fuzz_input){ 0 }, &after) && after == before);
 	bdev_remove("Disk");

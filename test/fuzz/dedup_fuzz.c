@@ -91,7 +91,7 @@ static void run(struct fuzz_input *input)
 		image_plug(&disk);
 		REQUIRE((bdev = image_next_bdev(NULL)) && image_digest(bdev) == digest);
 	} else {
-		CHECK_EQUAL(disk.written, 0);
+		image_refused(!disk.written);
 	}
 	unload();
 }

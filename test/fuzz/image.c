@@ -40,9 +40,12 @@ static void run_trial(struct fuzz_input input)
 	fuzz_control(run_in_task, NULL);
 }
 
+static bool is_edited;
+
 int images_run(void (*run)(struct fuzz_input *input), const uint8_t *data, size_t size)
 {
 	trial.run = run;
+	is_edited = size;
 	fuzz_run_without_growth(run_trial, data, size);
 	return 0;
 }
@@ -144,6 +147,12 @@ void image_plug(struct image *image)
 bool image_is_claimed(const struct image *image)
 {
 	return gyre_bdev_is_claimed(gyre_bdev_find(image->name, NULL));
+}
+
+void image_refused(bool unchanged)
+{
+	CHECK(is_edited);
+	CHECK(unchanged);
 }
 
 void image_edit(const struct image_field *fields, size_t count, struct fuzz_input *input)

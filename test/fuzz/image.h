@@ -43,6 +43,9 @@ void image_seal(struct image *image, size_t size, struct fuzz_input *input);
 void image_plug(struct image *image);
 bool image_is_claimed(const struct image *image);
 
+/* For an image that did not load. The empty input edits nothing, so its image must. */
+void image_refused(bool unchanged);
+
 void image_edit(const struct image_field *fields, size_t count, struct fuzz_input *input);
 /* No store lives to use up its sequence numbers, so an edit may not bring it close to that. */
 void image_spare_sequence(uint64_t *sequence);

@@ -109,7 +109,7 @@ static void run(struct fuzz_input *input)
 
 	ns.reservation = NULL;
 	if (reservation_load(&ns, NULL))
-		CHECK(read_file(found) == size && !memcmp(found, offered, size));
+		image_refused(read_file(found) == size && !memcmp(found, offered, size));
 	state = ns.reservation;
 	if (state)
 		use(state, input);

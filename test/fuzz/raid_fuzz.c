@@ -103,7 +103,7 @@ static void run(struct fuzz_input *input)
 		unplug();
 		REQUIRE((bdev = assemble(members, first)) && image_digest(bdev) == digest);
 	} else {
-		CHECK_EQUAL(members[0].written + members[1].written, 0);
+		image_refused(!members[0].written && !members[1].written);
 	}
 	unplug();
 }

@@ -1,5 +1,4 @@
-/* Edits an undrained write log. What it serves must reach the base, and a refusal writes nothing.
- */
+/* Edits an undrained write log. What it serves must reach the base, and refusals write nothing. */
 #include "../../module/bdev/wlog/log.h"
 #include "image.h"
 
@@ -128,7 +127,7 @@ static void run(struct fuzz_input *input)
 	spoil(input);
 	image_plug(&disk);
 	if (create()) {
-		CHECK(!disk.written && !memcmp(offered, file.medium.image, LOG_SIZE));
+		image_refused(!disk.written && !memcmp(offered, file.medium.image, LOG_SIZE));
 	} else {
 		uint32_t digest;
 

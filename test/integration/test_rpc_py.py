@@ -105,7 +105,7 @@ def test_the_schema_and_the_reference_match_the_method_tables() -> None:
         program("nvmf_tgt"),
         program("bdevperf"),
     )
-    assert stale == "2\n", "run: make schema"
+    assert stale == "3\n", "run: make schema"
 
 
 def test_every_command_has_help_with_no_target() -> None:

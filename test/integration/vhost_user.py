@@ -150,7 +150,7 @@ class Device:
         self.socket.close()  # so that there is something to close, however far this gets
         try:
             self.connect()
-        except BaseException:
+        except (OSError, AssertionError):
             self.close()
             raise
 

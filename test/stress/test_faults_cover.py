@@ -21,7 +21,7 @@ UNWRAPPED = {
         pthread_(?!create|key_create|setspecific)\w+ raise sched_getcpu sem_\w+ shutdown
         sig(action|nal|timedwait|wait) syscall sysinfo usleep numa_\w+
         rte_malloc_heap_get_socket""",
-    "its failure can be reported nowhere": "fflush v?f?printf putchar puts syslog",
+    "its failure can be reported nowhere": "fflush v?f?printf putc(har)? puts syslog",
     "it fails when the heap is full, which then grows": "rte_zmalloc_socket",
     "what it calls in turn is wrapped": r"rte_vhost_\w+ [A-Z][A-Z0-9]+(_\w+)?",
     "it needs an RDMA device": r"ibv_\w+ rdma_\w+",

@@ -49,7 +49,7 @@ def small(launch: Launch, tmp_path: Path) -> Iterator[SmallDisk]:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline(), "this machine allows no user namespace"
         user = ["--user", "--preserve-credentials"] * ("--map-root-user" in UNSHARE)
-        enter = ["nsenter", "-t", holder.pid, "--mount", *user]
+        enter = ["nsenter", "-t", holder.pid, "--mount", "--root", f"--wd={tmp_path}", *user]
         start = partial(launch, build=BUILD, wrapper=enter)
         yield SmallDisk(folder, Path(f"/proc/{holder.pid}/root{folder}"), start)
 

@@ -141,6 +141,7 @@ class Trials:
             assert may_need, f"it needs memory: {error}"
         if error and "error" in rig.rpc("state_get_status"):
             rig.rpc("state_retry")
+            done = done or case.name == "state_retry"  # the cure is that case's own call
         if done and not disk_failed:
             self.expect(self.after, f"it gave {error or 'success'}", step=step)
         elif not (partial or disk_failed):
