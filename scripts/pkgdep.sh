@@ -14,7 +14,7 @@ checks=(openssl gnutls-bin systemd clang libclang-rt-dev llvm abigail-tools mand
 iscsi=(libiscsi-bin qemu-utils qemu-block-extra)
 ceph=(ceph-mon ceph-osd ceph-common)
 guest=(qemu-system-x86 busybox-static kmod cpio socat xz-utils zstd iproute2 nvme-cli fio e2fsprogs
-	dmsetup)
+	dmsetup procps)
 
 die() {
 	echo "pkgdep.sh: $*" >&2
