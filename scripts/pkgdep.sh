@@ -9,7 +9,7 @@ set -euo pipefail
 build=(gcc g++ make libc6-dev pkg-config python3 dpkg-dev
 	libdpdk-dev libjsoncpp-dev libnuma-dev libisal-dev libssl-dev libaio-dev liburing-dev librbd-dev
 	librdmacm-dev libibverbs-dev ibverbs-providers libpmem-dev libmicrohttpd-dev)
-checks=(openssl gnutls-bin systemd clang libclang-rt-dev llvm abigail-tools mandoc git
+checks=(openssl curl gnutls-bin systemd clang libclang-rt-dev llvm abigail-tools mandoc git
 	libcunit1-dev python3-venv clang-format clang-tidy shellcheck valgrind)
 iscsi=(libiscsi-bin qemu-utils qemu-block-extra)
 ceph=(ceph-mon ceph-osd ceph-common)
