@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,16 +67,21 @@ def wait_until(condition: Callable[[], T | None], what: str = "", timeout: float
     return value
 
 
-def thread_states(pid: int) -> dict[str, tuple[str, int]]:
+def read_threads(pid: int, file: str = "comm") -> dict[int, str]:
+    """That file of each thread in /proc, by default its name. One may end meanwhile."""
+    texts = {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            texts[int(thread.name)] = (thread / file).read_text()
+    return texts
+
+
+def thread_states(pid: int) -> dict[int, tuple[str, int]]:
     """Each thread's scheduler state, and how many times it has left the CPU."""
     states = {}
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        try:
-            status = (thread / "status").read_text()
-        except (FileNotFoundError, ProcessLookupError):
-            continue
+    for thread, status in read_threads(pid, "status").items():
         switches = sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", status)))
-        states[thread.name] = (status.partition("State:")[2].split()[0], switches)
+        states[thread] = (status.partition("State:")[2].split()[0], switches)
     return states
 
 

@@ -17,7 +17,7 @@ from integration.rpc_clients import GYRE, SPDK, client
 from manual import session
 from manual.pages import PAGES
 from nvme_host import Host, Queue, Status, pattern, spec
-from support import BUILD, SANITIZER_REPORT, RpcError, Target, free_port, wait_until
+from support import BUILD, SANITIZER_REPORT, RpcError, Target, free_port, read_threads, wait_until
 
 MIB = 1 << 20
 
@@ -188,8 +188,7 @@ def test_a_registered_cluster_is_shared_and_saved(ceph, start_target, tmp_path, 
 def test_core_mask_confines_cephs_threads(ceph, tgt) -> None:
     cpu = max(os.sched_getaffinity(0))
     tgt.rpc("bdev_rbd_register_cluster", name="C", config_file=str(ceph.conf), core_mask=f"[{cpu}]")
-    threads = Path(f"/proc/{tgt.pid}/task").iterdir()
-    workers = [int(t.name) for t in threads if "msgr-worker" in (t / "comm").read_text()]
+    workers = [tid for tid, name in read_threads(tgt.pid).items() if "msgr-worker" in name]
     assert workers and all(os.sched_getaffinity(worker) == {cpu} for worker in workers)
 
 

@@ -2,13 +2,22 @@
 
 import signal
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
 from nvme_host import Host, spec
 from rpc_clients import GYRE, client
-from support import BUILD, Export, RpcError, Target, free_port, run, sleeps_through, wait_until
+from support import (
+    BUILD,
+    Export,
+    RpcError,
+    Target,
+    free_port,
+    read_threads,
+    run,
+    sleeps_through,
+    wait_until,
+)
 
 pytest_plugins = ["nvme_host.fixtures"]
 
@@ -48,6 +57,6 @@ def test_it_serves_a_load_with_no_reactor_thread_and_then_sleeps(
 ) -> None:
     run("nvme_perf", "-r", export.trid, "-w", "randrw", "-M", 50, "-q", 16, "-o", 8192, "-t", 0.2)
     assert app.rpc("bdev_get_iostat")["bdevs"][0]["num_write_ops"] > 0
-    threads = [path.read_text() for path in Path(f"/proc/{app.pid}/task").glob("*/comm")]
+    threads = read_threads(app.pid).values()
     assert not [name for name in threads if name.startswith("reactor")]
     wait_until(lambda: sleeps_through(app.pid, 0.1), "every thread to sleep")

@@ -11,7 +11,7 @@ import pytest
 from spdk.rpc.client import JSONRPCClient
 
 import vhost_user as v
-from support import RpcError, Target, free_port, run
+from support import RpcError, Target, free_port, read_threads, run
 from vhost_rig import CPUS, Rig
 
 pytest_plugins = ["vhost_fixtures"]
@@ -115,7 +115,7 @@ def test_metrics_count_a_controllers_requests_across_resets(vhost: Rig) -> None:
 
 def test_dpdk_starts_only_with_the_first_controller(tgt: Target, tmp_path: Path) -> None:
     def threads() -> str:
-        return "".join(path.read_text() for path in Path(f"/proc/{tgt.pid}/task").glob("*/comm"))
+        return "".join(read_threads(tgt.pid).values())
 
     assert "vhost" not in threads() and "intr" not in threads()
     tgt.rpc("vhost_create_scsi_controller", ctrlr="s")

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
@@ -11,7 +10,7 @@ from faults import scenes as s
 from faults.injector import Step
 from faults.rig import CHANCE, Rig, difference
 from faults.trials import choose, describe
-from support import LONG, SANITIZER_REPORT, Target
+from support import LONG, SANITIZER_REPORT, Target, read_threads
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -24,10 +23,7 @@ class Unprobed(Target):
     """A call to see whether it is ready would meet the fault that is meant for the start."""
 
     def _answers(self) -> bool:
-        with suppress(OSError):
-            names = [name.read_text() for name in Path(f"/proc/{self.pid}/task").glob("*/comm")]
-            return self.process.poll() is not None or "gyre-rpc\n" in names
-        return self.process.poll() is not None
+        return self.process.poll() is not None or "gyre-rpc\n" in read_threads(self.pid).values()
 
 
 @pytest.fixture
