@@ -103,3 +103,9 @@ int __wrap_main(int argc, char **argv)
 	page = shared;
 	return __real_main(argc, argv);
 }
+
+/* A coverage build writes its counts after this, and does not check its allocations. */
+__attribute__((destructor)) static void spare_the_exit(void)
+{
+	fault_spared = true;
+}
