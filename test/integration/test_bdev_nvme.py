@@ -64,6 +64,17 @@ def test_attach_describes_the_namespace_and_detach_leaves_nothing(tgt, export, h
     wait_until(lambda: not tgt.rpc("nvmf_subsystem_get_controllers", nqn=export.nqn))
 
 
+def test_an_attach_finds_the_volumes_on_each_namespace(tgt, host):
+    disks = [tgt.rpc("bdev_malloc_create", num_blocks=16384, block_size=512) for _ in range(8)]
+    export = tgt.export(*disks)
+    for bdev in attach(host, export):
+        host.rpc("bdev_lvol_create_lvstore", bdev_name=bdev, lvs_name=bdev, cluster_sz=1 << 20)
+    host.rpc("bdev_nvme_detach_controller", name="Nvme0")
+    names = attach(host, export)
+    assert {store["name"] for store in host.rpc("bdev_lvol_get_lvstores")} == set(names)
+    assert not any(bdev["io_error"] for bdev in host.rpc("bdev_get_iostat")["bdevs"])
+
+
 def test_a_failed_call_has_its_code_and_changes_nothing(tgt, export, host):
     closed = tgt.export(allow_any_host=False)
     host.rpc("bdev_null_create", name="Takenn1", num_blocks=8, block_size=512)

@@ -45,11 +45,17 @@ void nvme_controller_disable(struct nvme_controller *controller)
 /* The namespaces are checked before any request can reach one that is not what it was. */
 int nvme_controller_bring_up(struct nvme_controller *controller, struct gyre_error *err)
 {
-	int rc = controller->met ? 0 : nvme_controller_meet(controller, err);
-	uint32_t crashes = controller->info.crashes;
+	uint32_t crashes;
+	int rc;
 
-	if (rc)
-		return rc;
+	if (!controller->met) {
+		rc = nvme_controller_meet(controller, err);
+		if (rc)
+			return rc;
+		/* Examine reads each new bdev while the queues are still held. */
+		controller->patience = gyre_clock() + GYRE_DRAIN_TIMEOUT;
+	}
+	crashes = controller->info.crashes;
 	controller->connected = controller->address;
 	gyre_nvme_ctrlr_get_info(controller->handle, &controller->info);
 	if (controller->info.crashes != crashes)
