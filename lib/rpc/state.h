@@ -36,7 +36,8 @@ bool pending_cancel(const char *method, const char *first, const char *second);
 bool pending_add_lost(const char *line);
 /* Appends their lines to those of what is running. False if there is no memory. */
 bool pending_save(struct bytes *calls);
-void pending_describe(struct gyre_json_writer *writer);
+/* Writes an object for each. False if there is no memory. */
+bool pending_describe(struct gyre_json_writer *writer);
 /* Forgets the call with that id, or with 0 those that mention name. Returns how many. */
 size_t pending_drop(uint32_t id, const char *name);
 void pending_clear(void);

@@ -393,26 +393,32 @@ bool pending_save(struct bytes *text)
 	return done;
 }
 
-void pending_describe(struct gyre_json_writer *writer)
+bool pending_describe(struct gyre_json_writer *writer)
 {
 	gyre_list_for_each(struct pending, pending, &calls, link) {
 		struct decoded decoded = { 0 };
 		struct gyre_error unwanted;
+		int rc = -ENOSYS;
 
 		gyre_json_begin_object(writer, NULL);
 		gyre_json_uint(writer, "id", pending->id);
 		gyre_json_string(writer, "method", pending->method_name);
 		/* Only a method's table tells which parameters are secret. */
-		if (pending->method &&
-		    !params_decode(pending->method, pending->params, false, &decoded, &unwanted)) {
+		if (pending->method)
+			rc = params_decode(pending->method, pending->params, false, &decoded,
+					   &unwanted);
+		if (!rc) {
 			gyre_json_begin_object(writer, "params");
 			gyre_args_write(writer, pending->method->params, decoded.args);
 			gyre_json_end(writer);
 		}
 		decoded_free(&decoded);
+		if (rc == -ENOMEM)
+			return false;
 		gyre_json_string(writer, "error", error_of(pending));
 		gyre_json_end(writer);
 	}
+	return true;
 }
 
 size_t pending_drop(uint32_t id, const char *name)

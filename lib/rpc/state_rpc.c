@@ -12,7 +12,8 @@ static int rpc_get_status(struct gyre_call *call, void *args, struct gyre_error 
 	if (state_save_failure())
 		gyre_json_string(result, "error", state_save_failure());
 	gyre_json_begin_array(result, "pending");
-	pending_describe(result);
+	if (!pending_describe(result))
+		return gyre_fail_nomem(err);
 	gyre_json_end(result);
 	gyre_json_end(result);
 	return 0;

@@ -325,7 +325,7 @@ SAVING = ("bdev_malloc_create", "bdev_malloc_delete-served", "nvmf_subsystem_add
 STATE_CASES = [
     *(each for each in CASES if each.name in SAVING),
     Case("bdev_null_delete", call("bdev_null_delete", name="Null"), s.NULL, always=["calloc"]),
-    Case("state_get_status", call("state_get_status"), PENDING),
+    Case("state_get_status", call("state_get_status"), PENDING, always=["calloc"]),
     Case("state_drop", call("state_drop", name="File"), PENDING),
     Case("state_retry", retry, [*PENDING, s.image()]),
 ]
