@@ -170,11 +170,13 @@ class Rig:
             time.sleep(pause := min(1.5 * pause, 0.02))
 
     def holdings(self) -> Counter[str]:
-        """Without the pool's threads, which retire in their own time."""
+        """Tasks' threads retire in their own time, and files' workers come as the load asks."""
         self.await_rest()
         held = Counter(self.injector.holdings())
         held["descriptors"] = len(os.listdir(f"/proc/{self.tgt.pid}/fd"))
-        held["threads"] = sum(name != b"gyre_task" for name, _ in self.threads())
+        threads = Counter(name.decode() for name, _ in self.threads() if name != b"gyre_task")
+        threads["gyre-file"] = min(threads["gyre-file"], 1)
+        held.update({f"{name} threads": count for name, count in threads.items()})
         return held
 
     def saved_calls(self) -> list[dict[str, Any]]:
