@@ -65,7 +65,7 @@ stage_asan() {
 # Caps on memory cannot work under ASan, so those tests use the optimised build.
 stage_stress() {
 	configure_asan
-	"${make[@]}" programs >/dev/null || true
+	check programs "${make[@]}" --silent programs
 	suite stress build/asan test-stress
 }
 
