@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from initiator import FOR_EVER
 from passthrough import send_command
 from support import Export, RpcError, free_port, run, wait_until
 
@@ -73,6 +74,29 @@ def test_an_attach_finds_the_volumes_on_each_namespace(tgt, host):
     names = attach(host, export)
     assert {store["name"] for store in host.rpc("bdev_lvol_get_lvstores")} == set(names)
     assert not any(bdev["io_error"] for bdev in host.rpc("bdev_get_iostat")["bdevs"])
+
+
+def test_a_reconnection_finds_the_volumes_on_new_namespaces(tgt, host):
+    disks = [tgt.rpc("bdev_malloc_create", num_blocks=16384, block_size=512) for _ in range(8)]
+    export = tgt.export(*disks)
+    for bdev in attach(host, export):
+        host.rpc("bdev_lvol_create_lvstore", bdev_name=bdev, lvs_name=bdev, cluster_sz=1 << 20)
+    host.rpc("bdev_nvme_detach_controller", name="Nvme0")
+    for nsid in range(2, 9):
+        tgt.rpc("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=nsid)
+    attach(host, export, **FOR_EVER, fast_io_fail_timeout_sec=1)
+
+    listener = {"nqn": export.nqn, "listen_address": export.params}
+    tgt.rpc("nvmf_subsystem_remove_listener", **listener)
+    # The call waits for the base, and so ends only when requests have begun to fail at once.
+    with pytest.raises(RpcError):
+        host.rpc("bdev_lvol_create", lvs_name="Nvme0n1", lvol_name="Late", size_in_mib=1)
+    for disk in disks[1:]:
+        tgt.rpc("nvmf_subsystem_add_ns", nqn=export.nqn, namespace={"bdev_name": disk})
+    tgt.rpc("nvmf_subsystem_add_listener", **listener)
+    wait_until(lambda: len(host.rpc("bdev_lvol_get_lvstores")) == 8, "every store")
+    stats = host.rpc("bdev_get_iostat")["bdevs"]
+    assert {bdev["name"] for bdev in stats if bdev["io_error"]} == {"Nvme0n1"}
 
 
 def test_a_failed_call_has_its_code_and_changes_nothing(tgt, export, host):

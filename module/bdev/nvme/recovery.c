@@ -45,17 +45,12 @@ void nvme_controller_disable(struct nvme_controller *controller)
 /* The namespaces are checked before any request can reach one that is not what it was. */
 int nvme_controller_bring_up(struct nvme_controller *controller, struct gyre_error *err)
 {
-	uint32_t crashes;
-	int rc;
+	int rc = controller->met ? 0 : nvme_controller_meet(controller, err);
+	uint32_t crashes = controller->info.crashes;
+	uint64_t patience = controller->patience;
 
-	if (!controller->met) {
-		rc = nvme_controller_meet(controller, err);
-		if (rc)
-			return rc;
-		/* Examine reads each new bdev while the queues are still held. */
-		controller->patience = gyre_clock() + GYRE_DRAIN_TIMEOUT;
-	}
-	crashes = controller->info.crashes;
+	if (rc)
+		return rc;
 	controller->connected = controller->address;
 	gyre_nvme_ctrlr_get_info(controller->handle, &controller->info);
 	if (controller->info.crashes != crashes)
@@ -66,9 +61,9 @@ int nvme_controller_bring_up(struct nvme_controller *controller, struct gyre_err
 		rc = nvme_paths_scan(controller, err);
 	if (!rc)
 		rc = nvme_queues_release(controller, err);
+	controller->patience = rc ? patience : GYRE_NEVER; /* the scan may have lent it more */
 	if (rc)
 		return rc;
-	controller->patience = GYRE_NEVER;
 	controller->state = NVME_CONTROLLER_ENABLED;
 	/* One core may have given a write up after another had chosen its paths. */
 	nvme_lanes_refresh(controller->group);

@@ -213,6 +213,8 @@ static int apply(struct nvme_controller *controller, const struct gyre_nvme_ns *
 	while (group->changing)
 		gyre_control_wait(GYRE_NEVER);
 	group->changing = true;
+	/* Examine reads a new disk at once, even if an outage's queues are still held. */
+	controller->patience = GYRE_MAX(controller->patience, gyre_clock() + GYRE_DRAIN_TIMEOUT);
 	leave_missing(controller, found);
 	nvme_lanes_refresh(group);
 	for (size_t i = 0; !rc && !controller->closing && i < controller->ns_count; i++) {
