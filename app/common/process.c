@@ -1,6 +1,7 @@
 /* What every program does to its process: signals, the limit on open files, and the stop request.
  */
 #include "app.h"
+#include "rpc/program.h"
 
 #include <gyre/control.h>
 #include <gyre/log.h>
@@ -20,7 +21,7 @@ static bool stop_requested;
 void app_request_stop(void)
 {
 	__atomic_store_n(&stop_requested, true, __ATOMIC_RELAXED);
-	gyre_control_notify();
+	rpc_abandon_calls(); /* which also wakes app_wait_for_stop */
 }
 
 bool app_stop_requested(void)

@@ -1,4 +1,5 @@
 /* One call to a method: decode, run the handler, and turn its outcome into a result or an error. */
+#include "program.h"
 #include "state.h"
 
 #include <stdarg.h>
@@ -7,6 +8,8 @@
 #include <string.h>
 
 void (*method_settle)(uint64_t call_began);
+
+static bool all_abandoned; /* atomic */
 
 struct gyre_json_writer *gyre_call_result(struct gyre_call *call)
 {
@@ -22,7 +25,14 @@ bool gyre_call_has(const struct gyre_call *call, const void *member)
 
 bool gyre_call_is_abandoned(const struct gyre_call *call)
 {
-	return policy_is_stopping(call->policy);
+	return __atomic_load_n(&all_abandoned, __ATOMIC_RELAXED) ||
+	       policy_is_stopping(call->policy);
+}
+
+void rpc_abandon_calls(void)
+{
+	__atomic_store_n(&all_abandoned, true, __ATOMIC_RELAXED);
+	gyre_control_notify();
 }
 
 void gyre_call_set_code(struct gyre_call *call, int code)

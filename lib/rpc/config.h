@@ -28,6 +28,7 @@ struct step {
 struct plan {
 	const char *file;
 	const struct policy *policy;
+	bool by_rpc;
 	struct gyre_json *document;
 	struct step *steps;
 	size_t count, capacity;

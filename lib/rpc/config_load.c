@@ -83,6 +83,9 @@ static int step_run(struct plan *plan, struct step *step, struct gyre_error *err
 
 	free(call.result);
 	step->done = !rc;
+	/* A client's load goes on, so that a state file does not keep half of it. */
+	if (!plan->by_rpc && gyre_call_is_abandoned(&call))
+		rc = gyre_fail(err, -EINTR, "the program is stopping");
 	if (rc)
 		plan_fail(plan, step->line, step->column, err, "%s", err->message);
 	return err->code = rc;
@@ -210,7 +213,7 @@ static void report_kept(const struct plan *plan, struct gyre_error *err)
 static int load_text(const char *file, char *text, size_t size, const struct policy *policy,
 		     bool by_rpc, struct gyre_error *err)
 {
-	struct plan plan = { .file = file, .policy = policy };
+	struct plan plan = { .file = file, .policy = policy, .by_rpc = by_rpc };
 	int rc;
 
 	if (!strncmp(text, "\xef\xbb\xbf", 3)) {

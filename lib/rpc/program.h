@@ -7,6 +7,10 @@
 /* Writes every method's description, as rpc.py reads it. */
 void rpc_write_schema(struct gyre_json_writer *writer);
 
+/* For a program that is to stop: every call's long wait ends, and so does its config. Any thread.
+ */
+void rpc_abandon_calls(void);
+
 /* Takes the process's one state file, and checks it. -EBUSY if another process has it. */
 int state_open(const char *path, bool *exists, struct gyre_error *err);
 /* Restores what the file holds, or creates it. From then on a call returns once it is saved. */

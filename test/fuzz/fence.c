@@ -9,6 +9,7 @@
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -62,6 +63,21 @@ static bool is_harmless(const struct gyre_method *method)
 	return false;
 }
 
+static int (*get_bdevs)(struct gyre_call *call, void *args, struct gyre_error *err);
+
+/* It waits for a bdev as long as it is told to, unless the server is stopping. */
+static int get_bdevs_at_once(struct gyre_call *call, void *args, struct gyre_error *err)
+{
+	static const struct policy stopping = { .stopping = true };
+	const struct policy *policy = call->policy;
+	int rc;
+
+	call->policy = &stopping;
+	rc = get_bdevs(call, args, err);
+	call->policy = policy;
+	return rc;
+}
+
 static void on_socket(int signal)
 {
 	static const char message[] = "an input has asked for a socket\n";
@@ -96,6 +112,10 @@ void fence_raise(void)
 	for (const struct gyre_method *method = NULL; (method = method_next(method));) {
 		struct gyre_method *copy = (struct gyre_method *)method; /* the registry's own */
 
+		if (!strcmp(method->name, "bdev_get_bdevs")) {
+			get_bdevs = method->handler;
+			copy->handler = get_bdevs_at_once;
+		}
 		if (is_harmless(method))
 			continue;
 		copy->handler = NULL;

@@ -1,5 +1,6 @@
 """nvmf_tgt's flags and life cycle, and --export."""
 
+import json
 import os
 import re
 import resource
@@ -24,7 +25,9 @@ from support import (
     call,
     free_port,
     program,
+    read_threads,
     run,
+    sleeps_through,
     wait_until,
 )
 
@@ -131,6 +134,31 @@ def test_a_stop_exits_0_and_removes_the_socket(tgt: Target, how: str | signal.Si
         tgt.process.send_signal(how)
     assert tgt.process.wait(TIMEOUT) == 0
     assert not tgt.socket.exists()
+
+
+@pytest.mark.parametrize("method", ["bdev_get_bdevs", "bdev_nvme_start_discovery"])
+def test_a_stop_ends_a_config_that_is_waiting(tmp_path: Path, method: str) -> None:
+    waits = {
+        "bdev_get_bdevs": {"name": "Never", "timeout": 1 << 31},
+        "bdev_nvme_start_discovery": Export("", free_port()).params
+        | {"name": "Never", "wait_for_attach": True},
+    }
+    (disk := tmp_path / "disk").write_bytes(bytes(4096))
+    calls = [
+        {"method": "bdev_aio_create", "params": {"name": "File", "filename": str(disk)}},
+        {"method": method, "params": waits[method]},
+    ]
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": calls}]}))
+    command = [program("nvmf_tgt"), "--no-rpc-server", "-c", config]
+    with subprocess.Popen(command) as target:
+        try:
+            wait_until(lambda: "gyre-file\n" in read_threads(target.pid).values(), "the first call")
+            wait_until(lambda: sleeps_through(target.pid, 0.05), "the wait")
+            target.terminate()
+            assert target.wait(TIMEOUT) == 0
+        finally:
+            target.kill()
 
 
 def test_a_stale_socket_is_replaced(tgt: Target) -> None:
