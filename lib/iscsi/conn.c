@@ -43,8 +43,7 @@ static void conn_close(struct iscsi_conn *conn)
 	iscsi_watch_stop(conn);
 	gyre_timer_destroy(conn->pace.timer);
 	gyre_poller_destroy(conn->poller);
-	/* Closing on unread data sends a reset, which could overtake the last PDU. */
-	recv(conn->wire.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
+	sock_discard_input(conn->wire.fd);
 	close(conn->wire.fd);
 	conn->flush_queued = false;
 }

@@ -382,8 +382,7 @@ void tcp_wire_terminate(struct tcp_wire *wire, enum tcp_pdu_type type)
 	sock_sender_queue(&wire->sender, &message);
 	sock_sender_flush(&wire->sender, wire->fd);
 	sock_sender_drop(&wire->sender);
-	/* Closing on unread data sends a reset, which could overtake the termination. */
-	recv(wire->fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
+	sock_discard_input(wire->fd);
 }
 
 const char *tcp_fes_text(uint16_t fes)

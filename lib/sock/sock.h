@@ -62,6 +62,8 @@ int sock_connect(const union sock_address *address, const union sock_address *so
 
 /* Resets the connection, so that the kernel sends no more of what it holds. fd stays open. */
 void sock_abort(int fd);
+/* Closing on unread data sends a reset, which could overtake what was sent last. */
+void sock_discard_input(int fd);
 
 /* The CPU or the NAPI id that last received for this socket, or -1. */
 int sock_placement_id(int fd, enum sock_placement placement);

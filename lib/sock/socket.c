@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* A peer that vanishes while idle is noticed after a minute, whatever its protocol does. */
@@ -130,6 +131,12 @@ void sock_abort(int fd)
 
 	if (connect(fd, &nowhere, sizeof(nowhere)))
 		shutdown(fd, SHUT_RDWR);
+}
+
+/* Not recv, which sanitizers take to write at NULL. */
+void sock_discard_input(int fd)
+{
+	syscall(SYS_recvfrom, fd, NULL, (size_t)INT32_MAX, MSG_DONTWAIT | MSG_TRUNC, NULL, NULL);
 }
 
 bool sock_wait(int fd, short events, uint64_t deadline)
