@@ -1,6 +1,7 @@
 /* NVMe/TCP framing: checking and parsing what arrives, and sealing what leaves. */
 #include "nvme/tcp_wire.h"
 #include "sock/scratch.h"
+#include "sock/sock.h"
 
 #include <string.h>
 #include <sys/socket.h>
