@@ -186,6 +186,7 @@ class Rig:
     def unload(self) -> list[dict[str, Any]]:
         """Delete every object but leave the disks as they are, and return the calls for them."""
         self.clients.close()
+        self.await_rest()  # a vhost controller is busy until the target has seen its guest go
         calls = [call for call in self.saved_calls() if call["method"] in UNDO]
         undone: list[object] = []
         for call in reversed(calls):
