@@ -11,7 +11,7 @@ HOST_ID = "0c7d1f0e-5b1a-4c57-9d3e-6a2f4b8e1c90"
 HOST_NQN = f"nqn.2014-08.org.nvmexpress:uuid:{HOST_ID}"
 NVMET = "/sys/kernel/config/nvmet"
 
-# Linux says this when it stops a controller and cancels a Keep Alive: unsent (4), or in flight (10).
+# Linux says this when it stops a controller and cancels a Keep Alive: unsent (4), or sent (10).
 CANCELLED_KEEP_ALIVE = r"long keepalive RTT \(\d{10} ms|nvme_keep_alive_end_io error=(4|10)$"
 # What it says of an authentication that fails.
 REFUSED_HOST = r"qid 0: (no key|.*authentication.* failed)|failed to connect queue: 0"

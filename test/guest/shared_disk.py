@@ -17,6 +17,7 @@ EXPECTED_WARNINGS = (
     r"no usable path - requeuing|starting error recovery|Property Set error: 880"
     r"|failed to (connect|send|receive)|Failed reconnect|Connect (rejected|command failed)"
     r"|rdma connection establishment failed|using deprecated NVME_IOCTL_IO_CMD"
+    r"|Failed to get ANA log: 88[01]$"  # its own statuses for a command that it cancels
     rf"|{linux.CANCELLED_KEEP_ALIVE}"
 )
 
