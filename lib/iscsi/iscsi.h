@@ -149,6 +149,8 @@ struct iscsi_target {
 	struct core_latencies *_Atomic latencies; /* reactors read this */
 };
 
+/* Whether it begins with one of the three types of name, and so needs no node_base. */
+bool iscsi_name_is_full(const char *name);
 /* By its full name, in any case. NULL and -ENODEV in err if it is absent or dying. */
 struct iscsi_target *iscsi_target_find(const char *name, struct gyre_error *err);
 /* For a method: likewise, but node_base may be left out. The second marks it busy. */

@@ -28,7 +28,7 @@ static const struct iscsi_options defaults = {
 
 static const struct gyre_param set_params[] = {
 	GYRE_PARAM(struct iscsi_options, node_base, "-b",
-		   "What goes before a target node's name that is not a full one",
+		   "What goes before a target node's name that lacks iqn., eui. or naa.",
 		   .def_text = DEFAULT_NODE_BASE, .min = 1, .max = ISCSI_NAME_MAX - 2),
 	GYRE_PARAM(struct iscsi_options, nop_timeout, "-o",
 		   "The seconds that an initiator may stall, or leave a ping unanswered",
@@ -99,6 +99,9 @@ static int set(const struct iscsi_options *options, struct gyre_error *err)
 
 	if (rc)
 		return rc;
+	/* Or a node's saved name would get the base again at each restart. */
+	if (!iscsi_name_is_full(options->node_base))
+		return gyre_fail(err, -EINVAL, "node_base must begin with iqn., eui. or naa.");
 	copy = gyre_args_copy(set_params, options);
 	if (!copy)
 		return gyre_fail_nomem(err);

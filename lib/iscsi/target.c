@@ -64,10 +64,15 @@ static struct name key_of(const char *name)
 	return key;
 }
 
+bool iscsi_name_is_full(const char *name)
+{
+	return !strncasecmp(name, "iqn.", 4) || !strncasecmp(name, "eui.", 4) ||
+	       !strncasecmp(name, "naa.", 4);
+}
+
 static int complete_name(const char *given, struct name *name, struct gyre_error *err)
 {
-	bool is_full = !strncasecmp(given, "iqn.", 4) || !strncasecmp(given, "eui.", 4) ||
-		       !strncasecmp(given, "naa.", 4);
+	bool is_full = iscsi_name_is_full(given);
 	int length = snprintf(name->text, sizeof(name->text), "%s%s%s",
 			      is_full ? "" : iscsi_options()->node_base, is_full ? "" : ":", given);
 

@@ -217,6 +217,7 @@ def test_a_failed_call_says_why_and_changes_nothing(node):
         ("delete_target_node", {"name": node.name + "x"}, "did you mean"),
         ("get_histogram", named, "iscsi_enable_histogram"),
         ("set_options", {"error_recovery_level": 1}, "error_recovery_level"),
+        ("set_options", {"node_base": "example"}, "must begin with iqn."),
     ):
         with pytest.raises(RpcError) as caught:
             tgt.rpc(f"iscsi_{method}", **params)
