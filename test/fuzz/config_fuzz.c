@@ -55,6 +55,30 @@ static bool has_objects(void)
 	return gyre_object_next(NULL, NULL);
 }
 
+/* In any order, since a load makes the calls for options first. */
+static void check_same_calls(const char *saved, const char *again)
+{
+	const struct gyre_json *sections, *calls;
+	struct gyre_json *config;
+
+	REQUIRE(strlen(again) == strlen(saved));
+	REQUIRE(!gyre_json_parse(saved, strlen(saved), &config, NULL));
+	sections = gyre_json_get(config, "subsystems");
+	for (size_t i = 0; i < gyre_json_count(sections); i++) {
+		calls = gyre_json_get(gyre_json_at(sections, i), "config");
+		for (size_t j = 0; j < gyre_json_count(calls); j++) {
+			struct gyre_json_writer *writer = gyre_json_writer_create();
+			char *call;
+
+			gyre_json_value(writer, NULL, gyre_json_at(calls, j));
+			REQUIRE((call = gyre_json_writer_finish(writer)));
+			CHECK_CONTAINS(again, call);
+			free(call);
+		}
+	}
+	gyre_json_free(config);
+}
+
 static void check_config(struct fuzz_input input)
 {
 	struct gyre_error err;
@@ -69,7 +93,8 @@ static void check_config(struct fuzz_input input)
 	if (load_config(saved, strlen(saved), &err))
 		unit_abandon(err.message, __FILE__, __LINE__);
 	again = save_config();
-	CHECK_CONTAINS(again, saved);
+	if (strcmp(again, saved) != 0)
+		check_same_calls(saved, again);
 	fence_sweep();
 	free(saved);
 	free(again);
