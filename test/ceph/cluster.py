@@ -35,6 +35,8 @@ osd_pool_default_pg_num = 1
 osd_pool_default_pgp_num = 1
 osd_crush_chooseleaf_type = 0
 paxos_propose_interval = 0.01
+# A lone OSD that is frozen past its read lease, a share of this, never serves again.
+osd_heartbeat_grace = 3600
 [mon]
 public_addr = v2:127.0.0.1:{port}
 mon_data = {folder}/mon
