@@ -17,12 +17,13 @@ static struct {
 		STATE_FOLLOWING,
 	} phase;
 	struct state_file file;
-	char *durable; /* the calls that the file holds, or after a failure should hold; or NULL */
+	char *durable; /* the calls that the file holds, or that a save meant it to; or NULL */
 	bool saving, closed;
 	uint64_t changes, saved_changes; /* how many have asked for a save, and have had one */
 	struct gyre_error failure;	 /* of the last save */
 	uint64_t writes, failures;
 	unsigned int callers; /* that may be changing something */
+	unsigned int savers;  /* that are in a save, or wait for their turn */
 	uint64_t deaths;      /* objects_died at the last snapshot */
 } state;
 
@@ -54,7 +55,7 @@ bool state_notice_losses(void)
 	char *calls;
 	bool kept;
 
-	if (state.phase != STATE_FOLLOWING || state.callers || state.saving || !state.durable ||
+	if (state.phase != STATE_FOLLOWING || state.callers || !state.durable ||
 	    state.deaths == objects_died)
 		return true;
 	calls = snapshot();
@@ -67,37 +68,36 @@ bool state_notice_losses(void)
 
 static int write_snapshot(struct gyre_error *err)
 {
-	char *calls = snapshot();
 	unsigned int token;
-	int rc = 0;
+	char *calls;
+	bool changed;
+	int rc;
 
-	if (!calls) {
-		rc = gyre_fail_nomem(err);
-	} else if (!state.durable || state.failure.code || strcmp(calls, state.durable) != 0) {
-		token = gyre_blocking_begin();
-		rc = state_file_write(&state.file, calls, err);
-		gyre_blocking_end(token);
-		state.writes += !rc;
-	}
+	/* A mirror asks for a save just as devices go, and more may go while it waits. */
+	if (!state_notice_losses())
+		return gyre_fail_nomem(err);
+	calls = snapshot();
+	changed = !calls || !state.durable || strcmp(calls, state.durable) != 0;
 	/* Beside the older calls, what has just been deleted would look lost, and come back. */
 	free(state.durable);
 	state.durable = calls;
+	if (!calls)
+		return gyre_fail_nomem(err);
+	if (!changed && !state.failure.code)
+		return 0;
+	token = gyre_blocking_begin();
+	rc = state_file_write(&state.file, calls, err);
+	gyre_blocking_end(token);
+	state.writes += !rc;
 	return rc;
 }
 
-/* Those who come while a save is under way share the next one. */
-static int save(struct gyre_error *err)
+static int save_now(struct gyre_error *err)
 {
-	uint64_t change = ++state.changes, covered;
+	uint64_t covered = state.changes;
 	struct gyre_error cause = { 0 };
 
-	while (state.saving && state.saved_changes < change)
-		gyre_control_wait(GYRE_NEVER);
-	if (state.saved_changes >= change)
-		return 0;
-
 	state.saving = true;
-	covered = state.changes;
 	if (write_snapshot(&cause)) {
 		state.failures++;
 		gyre_log_limited(GYRE_LOG_ERROR, "the state is not saved: %s", cause.message);
@@ -108,8 +108,22 @@ static int save(struct gyre_error *err)
 	}
 	state.failure = cause;
 	state.saving = false;
-	gyre_control_notify();
 	return cause.code ? gyre_fail(err, cause.code, "%s", cause.message) : 0;
+}
+
+/* Those who come while a save is under way share the next one. */
+static int save(struct gyre_error *err)
+{
+	uint64_t change = ++state.changes;
+	int rc;
+
+	state.savers++;
+	while (state.saving && state.saved_changes < change)
+		gyre_control_wait(GYRE_NEVER);
+	rc = state.saved_changes < change ? save_now(err) : 0;
+	state.savers--;
+	gyre_control_notify();
+	return rc;
 }
 
 int gyre_rpc_sync_state(struct gyre_error *err)
@@ -118,9 +132,8 @@ int gyre_rpc_sync_state(struct gyre_error *err)
 
 	if (state.closed)
 		return gyre_fail(err, -ESHUTDOWN, "the state has been saved for the last time");
-	if (state.phase != STATE_FOLLOWING)
-		return 0;
-	return state_notice_losses() ? save(err) : gyre_fail_nomem(err);
+	/* A restore already writes, as a log drains. Calls that are still to come are pending. */
+	return state.phase == STATE_RESTORING || state.phase == STATE_FOLLOWING ? save(err) : 0;
 }
 
 void state_change_begin(void)
@@ -201,6 +214,8 @@ int state_start(struct gyre_error *err)
 	state.phase = STATE_RESTORING;
 	pending_replay();
 	state.phase = STATE_FOLLOWING;
+	/* The file may spell a call in another way than a snapshot does, which is no loss. */
+	state.deaths = objects_died;
 	rc = save(err);
 	/* A full disk must not keep a target that has its state from serving. */
 	if (!rc || !is_new)
@@ -216,11 +231,10 @@ void state_close(void)
 	if (state.phase == STATE_OFF)
 		return;
 	/* For what has changed by itself since the last call. */
-	if (state_notice_losses() && state.phase == STATE_FOLLOWING)
+	if (state.phase == STATE_FOLLOWING)
 		save(NULL);
 	state.closed = state.phase == STATE_FOLLOWING;
-	state.phase = STATE_OPEN;
-	while (state.saving || (state.saved_changes < state.changes && !state.failure.code))
+	while (state.savers)
 		gyre_control_wait(GYRE_NEVER);
 	pending_clear();
 	state_file_close(&state.file);

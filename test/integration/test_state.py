@@ -6,7 +6,6 @@ import os
 import re
 import resource
 import socket
-import subprocess
 import uuid
 import zlib
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from typing import Any
 
 import pytest
 
+import sync_spy
 from nvme_host import Host, spec
 from nvme_host.disk import create_bdev, create_file_bdev
 from rpc_clients import GYRE, client
@@ -119,46 +119,10 @@ def test_every_change_that_was_answered_survives_a_crash_among_many_clients(star
     assert set(answered) <= names(start())
 
 
-SPY = """
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-int fsync(int fd)
-{
-    struct stat status;
-
-    fstat(fd, &status);
-    dprintf(2, "spy: sync-%s\\n", S_ISDIR(status.st_mode) ? "folder" : "file");
-    return access("fail", F_OK) ? syscall(SYS_fsync, fd) : syscall(SYS_fsync, -1);
-}
-
-int rename(const char *from, const char *to)
-{
-    dprintf(2, "spy: rename\\n");
-    return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0);
-}
-
-ssize_t send(int fd, const void *data, size_t size, int flags)
-{
-    dprintf(2, "spy: reply\\n");
-    return syscall(SYS_sendto, fd, data, size, flags, NULL, 0);
-}
-"""
-
-
 def test_the_file_and_its_folder_are_synced_before_the_reply(
     start_target: Start, state: Path, tmp_path: Path
 ) -> None:
-    spy = tmp_path / "spy.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", spy], input=SPY.encode(), check=True
-    )
-    asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    environment = os.environ | {"LD_PRELOAD": str(spy), "ASAN_OPTIONS": asan}
-    tgt = start_target("--state", state, env=environment)
+    tgt = start_target("--state", state, env=sync_spy.environment(tmp_path))
 
     def steps(method: str, **params: Any) -> list[str]:
         earlier = len(tgt.log())
