@@ -143,6 +143,8 @@ int main(int argc, char **argv)
 	rc = app_start(&err);
 	if (!rc)
 		rc = wait_for_tests ? serve_tests(&err) : test_once(&err);
+	else if (wait_for_tests && app_start_was_stopped(rc))
+		rc = 0;
 	if (run_left_io_behind()) {
 		/* An orderly exit would only wait for the same I/O again. */
 		fprintf(stderr, "bdevperf: %s\n", err.message);

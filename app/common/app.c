@@ -243,10 +243,15 @@ int app_start(struct gyre_error *err)
 	return rc ? rc : wait_for_init(err);
 }
 
+bool app_start_was_stopped(int rc)
+{
+	return rc == -EINTR && app_stop_requested();
+}
+
 int app_finish(int rc, const struct gyre_error *err)
 {
 	struct gyre_error stop_err;
-	bool failed = rc && !(rc == -EINTR && app_stop_requested());
+	bool failed = rc;
 
 	if (failed)
 		fprintf(stderr, "%s: %s\n", app_name(), err->message);

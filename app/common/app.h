@@ -58,9 +58,12 @@ bool app_wait_for_stop(uint64_t deadline);
  */
 int app_start(struct gyre_error *err);
 
+/* Whether rc is that -EINTR. It is no failure of a server, but leaves a tool's job undone. */
+bool app_start_was_stopped(int rc);
+
 /*
- * Prints err if rc is a failure other than that -EINTR, lets RPC calls finish, destroys every
- * object and ends the reactors. Returns the exit status. Call it even if app_start failed.
+ * Prints err if rc is a failure, lets RPC calls finish, destroys every object and ends the
+ * reactors. Returns the exit status. Call it even if app_start failed.
  */
 int app_finish(int rc, const struct gyre_error *err);
 

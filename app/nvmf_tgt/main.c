@@ -63,5 +63,5 @@ int main(int argc, char **argv)
 	rc = app_start(&err);
 	if (!rc)
 		app_wait_for_stop(GYRE_NEVER);
-	return app_finish(rc, &err);
+	return app_finish(app_start_was_stopped(rc) ? 0 : rc, &err);
 }

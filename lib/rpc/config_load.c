@@ -124,7 +124,8 @@ static int run_pass(struct plan *plan, struct step **steps, size_t count, bool i
 		if (steps[i]->done || at < waiting_count)
 			continue;
 		rc = step_run(plan, steps[i], err);
-		if (rc && rc != -ENODEV && rc != -ENOENT && !awaited_listener(plan, steps[i]))
+		if (rc == -EINTR ||
+		    (rc && rc != -ENODEV && rc != -ENOENT && !awaited_listener(plan, steps[i])))
 			return rc;
 		progress += !rc;
 		if (rc && !missing->code)

@@ -136,8 +136,19 @@ def test_a_stop_exits_0_and_removes_the_socket(tgt: Target, how: str | signal.Si
     assert not tgt.socket.exists()
 
 
-@pytest.mark.parametrize("method", ["bdev_get_bdevs", "bdev_nvme_start_discovery"])
-def test_a_stop_ends_a_config_that_is_waiting(tmp_path: Path, method: str) -> None:
+@pytest.mark.parametrize(
+    ("words", "method", "status"),
+    [
+        ("nvmf_tgt --no-rpc-server", "bdev_get_bdevs", 0),
+        ("nvmf_tgt --no-rpc-server", "bdev_nvme_start_discovery", 0),
+        ("bdevperf -z -r rpc.sock", "bdev_get_bdevs", 0),
+        ("bdevperf --no-rpc-server -q 1 -o 512 -w verify -t 1", "bdev_get_bdevs", 1),
+        ("blob_tool check File", "bdev_get_bdevs", 1),
+    ],
+)
+def test_a_stop_ends_a_config_that_is_waiting_and_fails_a_tool(
+    tmp_path: Path, words: str, method: str, status: int
+) -> None:
     waits = {
         "bdev_get_bdevs": {"name": "Never", "timeout": 1 << 31},
         "bdev_nvme_start_discovery": Export("", free_port()).params
@@ -150,13 +161,15 @@ def test_a_stop_ends_a_config_that_is_waiting(tmp_path: Path, method: str) -> No
     ]
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": calls}]}))
-    command = [program("nvmf_tgt"), "--no-rpc-server", "-c", config]
-    with subprocess.Popen(command) as target:
+    name, *flags = words.split()
+    command = [program(name), *flags, "-c", config]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as target:
         try:
             wait_until(lambda: "gyre-file\n" in read_threads(target.pid).values(), "the first call")
             wait_until(lambda: sleeps_through(target.pid, 0.05), "the wait")
             target.terminate()
-            assert target.wait(TIMEOUT) == 0
+            said = target.communicate(timeout=TIMEOUT)[1]
+            assert (target.returncode, "is stopping" in said) == (status, bool(status))
         finally:
             target.kill()
 
