@@ -101,8 +101,9 @@ for n in 1 2 3; do
 done
 [[ -z $channel ]] ||
 	ports+=(-chardev "socket,id=port4,path=${channel//,/,,}" -device "virtserialport,chardev=port4,nr=4")
-timeout --foreground -k 5 "$limit" qemu-system-x86_64 -accel tcg -machine q35 -cpu max,la57=off \
-	-smp "$cpus" -m "$mem" -nodefaults -display none -no-reboot "${extra[@]}" \
+# With a thread for each CPU, QEMU 7.2 can run stale code as Linux patches itself, which panics it.
+timeout --foreground -k 5 "$limit" qemu-system-x86_64 -accel tcg,thread=single -machine q35 \
+	-cpu max,la57=off -smp "$cpus" -m "$mem" -nodefaults -display none -no-reboot "${extra[@]}" \
 	-kernel "$tree/boot/vmlinuz-$release" -initrd "$run/initrd" -serial "file:$console" \
 	-append 'console=ttyS0 loglevel=5 panic=-1 intel_iommu=on no_timer_check mitigations=off cryptomgr.notests' \
 	-fsdev local,path=/,id=host,security_model=none,readonly=on,multidevs=remap \
