@@ -82,6 +82,7 @@ class Guest:
             line
             for line in lines
             if re.search(r"nvme|I/O error|EXT4|Call Trace", line)
+            and "callbacks suppressed" not in line  # it counts repeats of a line that is judged
             and not (expected and re.search(expected, line))
         ]
         assert not complaints, "the guest's kernel complained:\n" + "\n".join(lines)

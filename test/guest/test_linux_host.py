@@ -212,9 +212,7 @@ def test_verified_io_survives_nvme_reset(guest: Guest, tgt: Target, port: int) -
         guest.run("nvme reset /dev/nvme0")
     stop_load(guest, tgt, load)
     # Linux shuts its sockets under its own sender, which then meets EPIPE or ECONNRESET.
-    usual = (
-        "resetting controller|requeuing I/O|callbacks suppressed|failed to send request -(32|104)"
-    )
+    usual = "resetting controller|requeuing I/O|failed to send request -(32|104)"
     guest.check_kernel_log(expected=f"{usual}|{linux.CANCELLED_KEEP_ALIVE}")
 
 
