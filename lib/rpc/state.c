@@ -19,6 +19,7 @@ static struct {
 	struct state_file file;
 	char *durable; /* the calls that the file holds, or that a save meant it to; or NULL */
 	bool saving, closed;
+	bool comparable; /* durable is from after the restore, and so spelt as a snapshot is */
 	uint64_t changes, saved_changes; /* how many have asked for a save, and have had one */
 	struct gyre_error failure;	 /* of the last save */
 	uint64_t writes, failures;
@@ -55,8 +56,7 @@ bool state_notice_losses(void)
 	char *calls;
 	bool kept;
 
-	if (state.phase != STATE_FOLLOWING || state.callers || !state.durable ||
-	    state.deaths == objects_died)
+	if (!state.comparable || state.callers || state.deaths == objects_died)
 		return true;
 	calls = snapshot();
 	kept = calls && state_keep_lost(state.durable, calls);
@@ -81,6 +81,7 @@ static int write_snapshot(struct gyre_error *err)
 	/* Beside the older calls, what has just been deleted would look lost, and come back. */
 	free(state.durable);
 	state.durable = calls;
+	state.comparable = calls && state.phase == STATE_FOLLOWING;
 	if (!calls)
 		return gyre_fail_nomem(err);
 	if (!changed && !state.failure.code)
@@ -214,13 +215,12 @@ int state_start(struct gyre_error *err)
 	state.phase = STATE_RESTORING;
 	pending_replay();
 	state.phase = STATE_FOLLOWING;
-	/* The file may spell a call in another way than a snapshot does, which is no loss. */
-	state.deaths = objects_died;
 	rc = save(err);
 	/* A full disk must not keep a target that has its state from serving. */
 	if (!rc || !is_new)
 		return 0;
 	state.phase = STATE_OPEN;
+	state.comparable = false;
 	return rc;
 }
 
@@ -240,6 +240,7 @@ void state_close(void)
 	state_file_close(&state.file);
 	free(state.durable);
 	state.durable = NULL;
+	state.comparable = false;
 	state.failure.code = 0;
 	state.phase = STATE_OFF;
 }

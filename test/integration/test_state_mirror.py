@@ -1,7 +1,8 @@
-"""The saves that a mirror asks for when it loses a member, amid whatever else uses the state."""
+"""Saves that a mirror asks for, or that meet one, amid whatever else uses the state."""
 
 import json
 import socket
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +14,7 @@ from support import Export, RpcError, wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
 
+ATTACH = "bdev_nvme_attach_controller"
 DATA = pattern(512)
 FAILURE = {"io_type": "write", "error_type": "failure", "num": 1}
 
@@ -58,7 +60,7 @@ def test_a_device_that_goes_during_a_mirrors_save_is_not_forgotten_by_the_next(
     add_file(remote, tmp_path / "disk")
     source = remote.export("disk")
     tgt = start_target("--state", "state", env=sync_spy.environment(tmp_path))
-    tgt.rpc("bdev_nvme_attach_controller", name="Far", subnqn=source.nqn, **source.params)
+    tgt.rpc(ATTACH, name="Far", subnqn=source.nqn, **source.params)
     tgt.export("Farn1", nqn="nqn.near")
     queues = {}
     for name in "RS":
@@ -87,10 +89,14 @@ def test_a_member_that_fails_during_a_restore_is_saved_with_all_that_is_still_to
 ):
     tgt = start_target("--state", "state")
     add_mirror(tgt, tmp_path, "R")
+    add_file(tgt, tmp_path / "d")
     tgt.rpc("bdev_error_create", base_name="R")
     tgt.rpc("bdev_wlog_create", name="W", base_bdev_name="EE_R", log_path="log", log_size_mib=1)
+    # Examine brings this up before the restore reaches its call.
+    base = tgt.rpc("bdev_get_bdevs", name="d")[0]["uuid"]
+    tgt.rpc("bdev_dedup_create", name="D", base_bdev_name=base, uuid=str(uuid.uuid4()))
     tgt.rpc("bdev_error_inject_error", name="EE_R", **FAILURE | {"num": 1000})
-    export = tgt.export("W")
+    export = tgt.export("W", "D")
     host.connect(export).io_queue().run(spec.write(0, DATA))
     tgt.kill()
 
@@ -105,10 +111,10 @@ def test_a_member_that_fails_during_a_restore_is_saved_with_all_that_is_still_to
         calls[at : at + 1] = [
             fail,
             calls[at],
-            {"method": "bdev_nvme_attach_controller", "params": attach},
+            {"method": ATTACH, "params": attach},
         ]
-        lines = [{"gyre_state": 1, "crc32c": None}, *calls]
-        (tmp_path / "state").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        lines = [json.dumps(call, separators=(",", ":")) for call in calls]
+        (tmp_path / "state").write_text("\n".join(['{"gyre_state":1,"crc32c":null}', *lines]))
         starting = pool.submit(start_target, "--state", "state")
         with slow.accept()[0]:
             wait_until(lambda: loss_is_saved(tmp_path), "the save")
@@ -120,7 +126,7 @@ def test_a_member_that_fails_during_a_restore_is_saved_with_all_that_is_still_to
 
     (tmp_path / "state").write_text(midway)
     tgt = start_target("--state", "state")
-    assert [call["params"]["name"] for call in tgt.rpc("state_get_status")["pending"]] == ["Slow"]
+    assert [call["method"] for call in tgt.rpc("state_get_status")["pending"]] == [ATTACH]
     wait_until(lambda: not tgt.rpc("bdev_wlog_get_stats", name="W")["used_bytes"], "the drain")
     io = host.connect(export).io_queue()
     assert [io.run(spec.read(0, 512)).data for _ in "ab"] == [DATA, DATA]
@@ -144,3 +150,22 @@ def test_a_save_that_waits_behind_a_stops_failing_one_still_has_its_file(
     tgt.stop()
     # On a loaded machine the mirror may ask too late, and is then refused.
     assert loss_is_saved(tmp_path) or "saved for the last time" in tgt.log()
+
+
+def test_a_save_leaves_out_an_array_that_examine_is_still_reading(start_target, tmp_path):
+    tgt = start_target("--state", "state")
+    add_file(tgt, tmp_path / "a")
+    delays = {f"{kind}_{op}_latency": 0 for kind in ("avg", "p99") for op in ("read", "write")}
+    tgt.rpc("bdev_delay_create", name="Slow", base_bdev_name="a", **delays)
+    add_file(tgt, tmp_path / "b")
+    members = ["Slow", "b"]
+    tgt.rpc("bdev_raid_create", name="R", raid_level="raid1", base_bdevs=members, superblock=True)
+    tgt.rpc("bdev_raid_delete", name="R")
+    tgt.rpc("bdev_delay_delete", name="Slow")
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = dict.fromkeys(delays, 200000)
+        pool.submit(tgt.rpc, "bdev_delay_create", name="Slow", base_bdev_name="a", **slow)
+        wait_until(lambda: tgt.rpc("bdev_raid_get_bdevs", category="all"), "the array")
+        tgt.rpc("bdev_set_qos_limit", name="b", rw_ios_per_sec=1000)
+        assert "bdev_raid_create" not in [call["method"] for call in saved_calls(tmp_path)]

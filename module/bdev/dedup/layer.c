@@ -156,6 +156,11 @@ static void dedup_save(const struct gyre_layer *layer, struct gyre_json_writer *
 
 	if (layer->bdev)
 		args.must_exist = !gyre_bdev_get_info(layer->bdev)->fleeting;
+	/* As examine spells it, or a save in the middle of a restore would hold this call twice. */
+	if (layer->bdev && args.must_exist && gyre_rpc_saves_state(writer)) {
+		args.layer.base_bdev_name = base_info(layer->base)->name;
+		args.layer.uuid = (struct gyre_uuid){ 0 };
+	}
 	gyre_rpc_save_call(writer, dedup_type.method, &args);
 }
 

@@ -51,6 +51,7 @@ static int lock_array(const struct superblock *sb, struct raid **result, struct 
 	rc = raid_create(&shape, result, err);
 	if (rc)
 		return rc;
+	(*result)->examined = true;
 	/* Lists it, so that the examiner of another member waits for it too. */
 	gyre_object_unlock((*result)->object);
 	return gyre_object_lock((*result)->object, err);

@@ -49,6 +49,7 @@ struct raid {
 	bool superblock;
 	bool force;	  /* a new array may overwrite what its members hold */
 	bool established; /* it has a layout, and so perhaps data */
+	bool examined;	  /* no call made it */
 	bool was_online, shutting_down;
 	bool removing;		    /* a task of removal.c has it, or waits for it */
 	uint64_t sequence, settled; /* as in a superblock */

@@ -175,7 +175,7 @@ void raid_save(const struct raid *raid, struct gyre_json_writer *writer)
 	for (unsigned int slot = 0; slot < raid->count; slot++)
 		if (!raid->mirror || current & slot_bit(slot))
 			lasts |= !returns_empty(&raid->members[slot], writer);
-	if (raid->established && (!raid->bdev || (raid->superblock && lasts)))
+	if (raid->established ? !raid->bdev || (raid->superblock && lasts) : raid->examined)
 		return;
 	for (unsigned int slot = 0; slot < raid->count; slot++) {
 		bool emptied =
