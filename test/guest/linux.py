@@ -13,14 +13,6 @@ NVMET = "/sys/kernel/config/nvmet"
 
 # Linux says this when it stops a controller and cancels a Keep Alive: unsent (4), or sent (10).
 CANCELLED_KEEP_ALIVE = r"long keepalive RTT \(\d{10} ms|nvme_keep_alive_end_io error=(4|10)$"
-# What it says as it loses a connection and tries to get it back. Statuses 880 and 881 are its own,
-# for a command that it cancels.
-RECONNECTING = (
-    r"starting error recovery|no usable path - requeuing|Failed reconnect|receive failed"
-    r"|failed to (connect|send|receive)|Connect (rejected|command failed)"
-    r"|rdma connection establishment failed|Property [GS]et error|Failed to get ANA log: 88[01]$"
-    rf"|{CANCELLED_KEEP_ALIVE}"
-)
 # What it says of an authentication that fails.
 REFUSED_HOST = r"qid 0: (no key|.*authentication.* failed)|failed to connect queue: 0"
 # State 11 is TCP's CLOSING: both ends give up at once.

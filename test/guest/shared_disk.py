@@ -12,8 +12,14 @@ OTHER_ID = "7e3a9c52-0d64-4f1b-8a77-c2b5e9d01f46"
 OTHER_HOST = f"--hostnqn nqn.2014-08.org.nvmexpress:uuid:{OTHER_ID} --hostid {OTHER_ID}"
 FIRST, SECOND = "/dev/nvme0", "/dev/nvme1"
 
-# Linux also remarks on I/O that is sent to a controller.
-EXPECTED_WARNINGS = f"{linux.RECONNECTING}|using deprecated NVME_IOCTL_IO_CMD"
+# What Linux says as it loses a path and tries to get it back, and of I/O sent to a controller.
+EXPECTED_WARNINGS = (
+    r"no usable path - requeuing|starting error recovery|Property Set error: 880"
+    r"|failed to (connect|send|receive)|Failed reconnect|Connect (rejected|command failed)"
+    r"|rdma connection establishment failed|using deprecated NVME_IOCTL_IO_CMD"
+    r"|Failed to get ANA log: 88[01]$"  # its own statuses for a command that it cancels
+    rf"|{linux.CANCELLED_KEEP_ALIVE}"
+)
 
 
 def path_states(guest: Guest) -> list[str]:

@@ -11,6 +11,12 @@ from guest import Guest
 from support import Target, wait_until
 
 RESTARTS = 10
+# What Linux says when a connection breaks, and until it has made another.
+RECONNECTING = (
+    r"starting error recovery|receive failed|failed to send request|Failed reconnect|"
+    r"failed to (connect|receive|send) |queue \d+: |Connect command failed|Property [GS]et error|"
+    r"keep_alive_end_io|keepalive RTT|no usable path - requeuing"
+)
 
 
 @pytest.fixture
@@ -19,8 +25,7 @@ def guest(plain_guest: Guest, start_target: object) -> Iterator[Guest]:
     plain_guest.run("modprobe nvme-tcp")
     yield plain_guest
     linux.disconnect(plain_guest)
-    killed = r"queue \d+: |keep_alive_end_io|keepalive RTT|identifiers changed for nsid 2"
-    plain_guest.check_kernel_log(expected=f"{linux.RECONNECTING}|{killed}")
+    plain_guest.check_kernel_log(expected=RECONNECTING + "|identifiers changed for nsid 2")
 
 
 def await_io(tgt: Target) -> None:
