@@ -29,6 +29,11 @@ def saved(tgt, method):
     return [call["params"] for call in config if call["method"] == method]
 
 
+def state_calls(folder):
+    """The calls in that folder's file "state"."""
+    return [json.loads(line) for line in (folder / "state").read_text().splitlines()[1:]]
+
+
 def save_bdevs(tgt, folder):
     """Write a config file of the bdevs alone, and return its path."""
     sections = json.loads(client(GYRE, tgt.socket, "save_config").stdout)["subsystems"]

@@ -1,11 +1,9 @@
 """A device that returns other than it left: a store loads whole, or is refused and not written."""
 
-import json
-
 import pytest
 
 from nvme_host import pattern, spec
-from stores import MIB, add_file, refusal, saved
+from stores import MIB, add_file, refusal, saved, state_calls
 from support import wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
@@ -180,7 +178,7 @@ def test_a_state_file_keeps_the_log_of_a_mirror_that_has_a_ram_disk(start_target
 
 def test_a_mirror_lasts_while_a_member_that_lasts_is_in_sync(start_target, file):
     def log_is_kept():
-        calls = [json.loads(line) for line in (file.parent / "state").read_text().splitlines()[1:]]
+        calls = state_calls(file.parent)
         (params,) = (call["params"] for call in calls if call["method"] == "bdev_wlog_create")
         assert params["must_exist"] != params["replace_foreign"]
         return params["must_exist"]

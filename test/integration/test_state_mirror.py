@@ -9,7 +9,7 @@ import pytest
 
 import sync_spy
 from nvme_host import pattern, spec
-from stores import add_file
+from stores import add_file, state_calls
 from support import Export, RpcError, wait_until
 
 pytest_plugins = ["nvme_host.fixtures"]
@@ -28,13 +28,9 @@ def add_mirror(tgt, folder, name):
     tgt.rpc("bdev_raid_create", name=name, raid_level="raid1", base_bdevs=members)
 
 
-def saved_calls(folder):
-    return [json.loads(line) for line in (folder / "state").read_text().splitlines()[1:]]
-
-
 def loss_is_saved(folder):
-    arrays = [c["params"] for c in saved_calls(folder) if c["method"] == "bdev_raid_create"]
-    return all(array["base_bdevs"][1] == "removed_base_bdev_1" for array in arrays)
+    (array,) = (c["params"] for c in state_calls(folder) if c["method"] == "bdev_raid_create")
+    return array["base_bdevs"][1] == "removed_base_bdev_1"
 
 
 def hold_a_save(tgt, folder, action):
@@ -81,7 +77,7 @@ def test_a_device_that_goes_during_a_mirrors_save_is_not_forgotten_by_the_next(
     for name, request in writes.items():
         queues[name].finish(request)
 
-    assert "Farn1" in str([c for c in saved_calls(tmp_path) if c["method"].endswith("add_ns")])
+    assert "Farn1" in str([c for c in state_calls(tmp_path) if c["method"].endswith("add_ns")])
 
 
 def test_a_member_that_fails_during_a_restore_is_saved_with_all_that_is_still_to_come(
@@ -106,7 +102,7 @@ def test_a_member_that_fails_during_a_restore_is_saved_with_all_that_is_still_to
         remote = Export("nqn.slow", slow.getsockname()[1])
         fail = {"method": "bdev_error_inject_error", "params": {"name": "EE_Rb", **FAILURE}}
         attach = {"name": "Slow", "subnqn": remote.nqn, **remote.params}
-        calls = saved_calls(tmp_path)
+        calls = state_calls(tmp_path)
         at = [call["method"] for call in calls].index("bdev_wlog_create")
         calls[at : at + 1] = [
             fail,
@@ -168,4 +164,4 @@ def test_a_save_leaves_out_an_array_that_examine_is_still_reading(start_target, 
         pool.submit(tgt.rpc, "bdev_delay_create", name="Slow", base_bdev_name="a", **slow)
         wait_until(lambda: tgt.rpc("bdev_raid_get_bdevs", category="all"), "the array")
         tgt.rpc("bdev_set_qos_limit", name="b", rw_ios_per_sec=1000)
-        assert "bdev_raid_create" not in [call["method"] for call in saved_calls(tmp_path)]
+        assert "bdev_raid_create" not in [call["method"] for call in state_calls(tmp_path)]
